@@ -1,0 +1,31 @@
+from pathlib import Path
+
+from setuptools import setup
+
+SUBPACKAGES = [path.parent for path in Path("tftrt_dyn").glob("**/__init__.py")]
+
+setup(
+    name="tftrt-dyn",
+    version="0.1.0",
+    description="Convert TensorFlow SavedModels to run on TensorRT, with dynamic shapes",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.10",
+    packages=sorted({"tftrt_dyn.converters", *(".".join(path.parts) for path in SUBPACKAGES)}),
+    package_dir={"tftrt_dyn": "tftrt_dyn", "tftrt_dyn.converters": "converters"},
+    package_data={"tftrt_dyn": ["py.typed"], "tftrt_dyn.export": ["*.c", "*.h"]},
+    install_requires=[
+        "tensorflow>=2.18",
+        "tensorrt-rtx>=1.6,<1.7",
+        "absl-py",
+        "cuda-bindings>=12.9",
+        "ml-dtypes",
+        "numpy",
+        "rich",
+    ],
+    extras_require={
+        "tensorrt": ["tensorrt>=10.10,<12"],
+        "test": ["pytest", "pytest-xdist"],
+    },
+    entry_points={"console_scripts": ["tftrt-dyn = tftrt_dyn.cli:run"]},
+)

@@ -1,0 +1,1 @@
+"""Convert TensorFlow SavedModels to run on TensorRT, with dynamic shapes."""

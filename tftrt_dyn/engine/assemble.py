@@ -1,0 +1,69 @@
+"""A segment's graph to a complete TensorRT network, with its inputs and outputs."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from tftrt_dyn.engine.manifest import GUARD_NAME, Recipe, input_name, output_name
+from tftrt_dyn.errors import NodeRefused, Unsupported
+from tftrt_dyn.graph.fusions import fuse
+from tftrt_dyn.graph.ir import Graph, Ref, Spec
+from tftrt_dyn.network import Network, Value, dims
+from tftrt_dyn.network.lowering import numpy_dtype
+
+
+class Assembly:
+    """Raises `NodeRefused`, naming a node of `graph`, if the segment cannot be a network."""
+
+    def __init__(self, graph: Graph, recipe: Recipe, fused: bool = True) -> None:
+        self.recipe = recipe
+        self.net = Network({name: np.dtype(dtype) for name, dtype in recipe.reduced.items()}, recipe.per_example)
+        graph = graph.copy()
+        for name, shape in zip(graph.inputs, recipe.shapes, strict=True):
+            graph.nodes[name].outputs = [Spec(graph.spec(Ref(name)).dtype, tuple(shape))]
+        graph = fuse(graph) if fused else graph
+        arguments = [self._add_input(graph, index) for index in range(len(graph.inputs))]
+        self.outputs: list[Value] = self.net.lower_graph(graph, arguments)
+        for index, (ref, value) in enumerate(zip(graph.outputs, self.outputs, strict=True)):
+            try:
+                dtype = numpy_dtype(graph.spec(ref))
+                if value.is_symbolic and any(map(dims.uses_batch, value.as_dims())):
+                    raise Unsupported("its result holds the batch size, which implicit_batch mode does not allow")
+                self._mark_output(value, dtype, output_name(index))
+            except Unsupported as refusal:
+                raise NodeRefused(ref.node, f"its result would leave the engine, but {refusal}") from None
+        if self.net.guards:
+            self._mark_output(functools.reduce(operator.and_, self.net.guards), np.dtype(bool), GUARD_NAME)
+
+    @property
+    def definition(self) -> Any:
+        return self.net.definition
+
+    @property
+    def shape_inputs(self) -> list[int]:
+        return [
+            index for index in range(self.definition.num_inputs) if self.definition.get_input(index).is_shape_tensor
+        ]
+
+    def _add_input(self, graph: Graph, index: int) -> Value:
+        ref = Ref(graph.inputs[index])
+        try:
+            value = self.net.entering(graph.spec(ref))
+        except Unsupported as refusal:
+            raise NodeRefused(
+                graph.consumers()[ref][0].name, f"its input would enter the engine, but {refusal}"
+            ) from None
+        tensor = self.net.add_input(input_name(index), value)
+        if dims.uses_batch(value.shape[0] if value.rank else 0):
+            tensor.set_dimension_name(0, "batch")
+        return self.net.cast(value, value.dtype)
+
+    def _mark_output(self, value: Value, dtype: np.dtype, name: str) -> None:
+        # A layer of its own, as one tensor cannot be two outputs, or an input and an output.
+        tensor = self.definition.add_cast(self.net.tensor(value), self.net.backend.dtype(dtype)).get_output(0)
+        tensor.name = name
+        self.definition.mark_output(tensor)

@@ -1,0 +1,71 @@
+"""A segment, built: its manifest entry, its networks and its plans."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tftrt_dyn.engine import backend
+from tftrt_dyn.engine.assemble import Assembly
+from tftrt_dyn.engine.build import build_plan
+from tftrt_dyn.engine.manifest import Asset, EngineEntry, Plan, Recipe
+from tftrt_dyn.engine.partition import Variant
+from tftrt_dyn.engine.profiles import derive_profile
+from tftrt_dyn.errors import NodeRefused
+from tftrt_dyn.graph.segment import Segment
+from tftrt_dyn.network import dims
+from tftrt_dyn.network.lowering import numpy_dtype
+from tftrt_dyn.runtime.call import call_on_arrays
+from tftrt_dyn.runtime.router import Executor, Router
+
+Arrays = Sequence[np.ndarray]
+_MOST_SAMPLE_SHAPES = 8
+
+
+class BuiltEngine:
+    def __init__(self, segment: Segment, variants: Sequence[Variant], seen: Sequence[Arrays] = ()) -> None:
+        """`seen` holds inputs that the segment got when the model ran on the samples."""
+        self.segment = segment
+        self.assemblies = [Assembly(segment.graph, variant.recipe) for variant in variants]
+        self.plans: list[bytes] = []
+        plans = []
+        for variant, assembly in zip(variants, self.assemblies, strict=True):
+            held = assembly.shape_inputs
+            profiles = [
+                derive_profile(segment.inputs, variant.recipe.shapes, held, each, seen) for each in variant.corners
+            ]
+            plans.append(Plan(variant.recipe, profiles, held, bool(assembly.net.guards)))
+        shapes = dict.fromkeys(tuple(array.shape for array in inputs) for inputs in seen)
+        self.entry = EngineEntry(
+            name="",
+            input_dtypes=[numpy_dtype(spec).name for spec in segment.graph.input_specs],
+            output_dtypes=[numpy_dtype(segment.graph.spec(ref)).name for ref in segment.graph.outputs],
+            plans=plans,
+            batched_outputs=self._batched_outputs(variants[0].recipe),
+            sample_shapes=[list(map(list, each)) for each in shapes][:_MOST_SAMPLE_SHAPES],
+        )
+
+    def build(self) -> None:
+        """Raises `BuildError` if TensorRT does not build a plan."""
+        library = backend.get()
+        self.entry.backend, self.entry.backend_version, self.entry.target = (
+            library.name,
+            library.version,
+            library.target(),
+        )
+        for plan, assembly in zip(self.entry.plans, self.assemblies, strict=True):
+            self.plans.append(build_plan(assembly, plan.profiles))
+            plan.asset = Asset.of(self.plans[-1], "plan")
+
+    def run(self, executors: Sequence[Executor], inputs: Arrays) -> list[np.ndarray]:
+        """Answer one call, as a loaded model would, with one executor for each plan."""
+        return call_on_arrays(Router(self.entry, executors.__getitem__).run, self.entry, inputs)
+
+    def _batched_outputs(self, recipe: Recipe) -> list[bool] | None:
+        try:
+            trial = Assembly(self.segment.graph, replace(recipe, per_example=True, reduced={}, int8={}), fused=False)
+        except NodeRefused:
+            return None
+        return [any(map(dims.uses_batch, value.shape)) for value in trial.outputs]

@@ -1,0 +1,145 @@
+"""Walk a whole graph on a scratch network, to learn which nodes convert and what shapes flow between them.
+
+With the model's own unknown dims this is the trial that decides what goes into segments. With every input
+shape fixed it is a probe: it finds each tensor's shape, or that the input shapes are invalid, without any data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tftrt_dyn.errors import NodeRefused, Unsupported
+from tftrt_dyn.graph import bodies, ops
+from tftrt_dyn.graph.evaluate import infer
+from tftrt_dyn.graph.ir import Graph, Node, Ref, Spec
+from tftrt_dyn.network import Network, Value
+from tftrt_dyn.network.dims import Sym
+
+
+class Fact(NamedTuple):
+    spec: Spec
+    value: np.ndarray | None = None
+
+
+class Survey:
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Fact], native: Mapping[str, str], mode: str, guess: int | None = None
+    ) -> None:
+        """With a `guess`, which stands for every size that depends on data, a refusal raises `NodeRefused`."""
+        self.native = dict(native)  # Why each node stays in TensorFlow.
+        self.facts: dict[Ref, Fact] = {}
+        self.guessed = False
+        self._mode, self._guess = mode, guess
+        net = self._net = Network(per_example=mode == "implicit_batch")
+        self._values: dict[Ref, Any] = {}
+        self._walk(graph, inputs)
+        self.largest_tensor = net.largest_tensor
+        del self._net, self._values
+
+    def _walk(self, graph: Graph, inputs: Sequence[Fact]) -> None:
+        for name, fact in zip(graph.inputs, inputs, strict=True):
+            self._record_native(Ref(name), fact)
+        used = graph.used()
+        for node in graph:
+            if node.value is not None:
+                self.facts[Ref(node.name)] = Fact(node.outputs[0], node.value)
+            elif node.op != "Placeholder":
+                if node.pinned:
+                    self.native.setdefault(node.name, "it is inside TF1 control flow")
+                if node.name not in self.native:
+                    self._convert(graph, node, used)
+                if node.name in self.native:
+                    self._infer(graph, node)
+
+    def _convert(self, graph: Graph, node: Node, used: set[Ref]) -> None:
+        try:
+            self._net.converter_for(node)
+            results = self._net.lower_node(graph, node, [self._value(ref) for ref in node.inputs], used)
+        except Unsupported as refusal:
+            if self._guess is not None:
+                raise NodeRefused(node.name, str(refusal)) from None
+            self.native[node.name] = str(refusal)
+            return
+        for ref, spec, result in zip(node.refs, node.outputs, results, strict=True):
+            self._values[ref], self.facts[ref] = result, Fact(spec)
+            if isinstance(result, Value):
+                shape = tuple(None if isinstance(size, Sym) else size for size in result.shape)
+                self.guessed |= None in shape
+                self.facts[ref] = Fact(Spec(spec.dtype, shape), result.array if result.is_constant else None)
+
+    def _value(self, ref: Ref) -> Any:
+        if ref not in self._values:
+            spec, array = self.facts[ref]
+            varying = (spec.shape or ())[self._mode == "implicit_batch" :]
+            if self._mode != "dynamic_shape" and None in varying:
+                raise Unsupported(
+                    f"the size of an input is not fixed by the model's input shapes, as {self._mode} needs"
+                )
+            value = self._net.entering(spec) if array is None else self._net.constant(array)
+            self._values[ref] = value if array is not None else self._net.cast(value, value.dtype)
+        return self._values[ref]
+
+    def _infer(self, graph: Graph, node: Node) -> None:
+        inputs = [self.facts.get(ref) or Fact(graph.spec(ref)) for ref in node.inputs]
+        results = [Fact(spec) for spec in node.outputs]
+        if node.bodies and not node.pinned:
+            results = self._walk_bodies(node, bodies.arguments(node, inputs))
+        else:
+            try:
+                results = [Fact(spec) for spec in infer(node, *zip(*inputs, strict=True))] if inputs else results
+            except ValueError as error:
+                if self._guess is not None:
+                    raise NodeRefused(node.name, str(error).partition(" for '{{node")[0]) from None
+        for ref, fact in zip(node.refs, results, strict=True):
+            self._record_native(ref, fact)
+
+    def _walk_bodies(self, node: Node, arguments: list[Fact]) -> list[Fact]:
+        if node.op not in ops.LOOPS:
+            for body in node.bodies:
+                self._walk(body, [Fact(spec, value if self._guess is not None else None) for spec, value in arguments])
+            branches = ([self.facts[ref].spec for ref in body.outputs] for body in node.bodies)
+            return [Fact(_common(specs)) for specs in zip(*branches, strict=True)]
+        condition, body = node.bodies
+        native = dict(self.native)
+        carried = [
+            fact if self._guess is not None and bodies.is_invariant(node, index) else Fact(fact.spec)
+            for index, fact in enumerate(arguments)
+        ]
+        # Forget the sizes that an iteration changes, until none does.
+        while True:
+            self._walk(body, carried)
+            after = [self.facts[ref].spec for ref in body.outputs]
+            relaxed = [
+                _common([fact.spec, spec], declared)
+                for fact, spec, declared in zip(carried, after, node.outputs, strict=True)
+            ]
+            if relaxed == [fact.spec for fact in carried]:
+                break
+            carried = [Fact(spec, fact.value) for spec, fact in zip(relaxed, carried, strict=True)]
+            self.native = dict(native)
+        self._walk(condition, carried)
+        return carried
+
+    def _record_native(self, ref: Ref, fact: Fact) -> None:
+        self._values.pop(ref, None)
+        if self._guess is not None and None in (fact.spec.shape or ()):
+            self.guessed = True
+            fact = Fact(Spec(fact.spec.dtype, fill_in(fact.spec.shape or (), self._guess)))
+        self.facts[ref] = fact
+
+
+def fill_in(shape: Sequence[int | None], guess: int) -> tuple[int, ...]:
+    return tuple(guess if size is None else size for size in shape)
+
+
+def _common(specs: Sequence[Spec], declared: Spec | None = None) -> Spec:
+    """What holds for all of `specs`, keeping what the model `declared` of them."""
+    shapes = [spec.shape for spec in specs if spec.shape is not None]
+    if len(shapes) < len(specs) or len({len(shape) for shape in shapes}) > 1:
+        return declared or Spec(specs[0].dtype)
+    return Spec(
+        specs[0].dtype, tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
+    )

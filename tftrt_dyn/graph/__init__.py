@@ -1,0 +1,1 @@
+"""TensorFlow graphs: reading, simplifying, cutting and writing them. Nothing here touches TensorRT."""

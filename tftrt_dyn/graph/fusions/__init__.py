@@ -1,0 +1,20 @@
+"""Rewrites of a segment into forms that TensorRT runs faster. The segment's TensorFlow ops never see them.
+
+A pass edits the graph in place. The node that ends a pattern keeps its name and its outputs; the others stay
+until `prune` finds them unused.
+"""
+
+from collections.abc import Callable
+
+from tftrt_dyn.graph.ir import Graph
+
+PASSES: list[Callable[[Graph], None]] = []
+
+
+def fuse(graph: Graph) -> Graph:
+    for node in graph:
+        node.bodies = [fuse(body) for body in node.bodies]
+    for rewrite in PASSES:
+        rewrite(graph)
+        graph.prune()
+    return graph

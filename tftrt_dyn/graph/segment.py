@@ -1,0 +1,71 @@
+"""Cut a graph into as few acyclic segments as its unconvertible nodes allow."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+
+from tftrt_dyn.graph.ir import Graph, Node, Ref, placeholder
+
+
+@dataclass(eq=False)
+class Segment:
+    """Nodes of `parent` that become one engine. `graph` holds them, with their constants, on their own."""
+
+    parent: Graph
+    graph: Graph
+    inputs: list[Ref]  # In the parent. The outputs have the same names in both graphs.
+    members: list[Node]
+
+    @property
+    def size(self) -> int:
+        return sum(node.is_computing for node in self.graph.all_nodes())
+
+
+def find_segments(graph: Graph, native: Container[str]) -> Iterator[Segment]:
+    """The segments of `graph`, and of the bodies of its `native` nodes."""
+
+    def converts(node: Node) -> bool:
+        return node.name not in native and node.op != "Placeholder" and node.value is None
+
+    # A node's depth counts the returns to TensorFlow between it and the outputs. Nodes of one depth cannot
+    # depend on each other through TensorFlow. Counting from the end keeps shape arithmetic with its users.
+    depth: dict[str, int] = defaultdict(int)
+    groups: dict[int, list[Node]] = defaultdict(list)
+    for node in reversed(graph.nodes.values()):
+        for name in node.dependencies:
+            leaves_engine = converts(graph.nodes[name]) and not converts(node)
+            depth[name] = max(depth[name], depth[node.name] + leaves_engine)
+        if converts(node):
+            groups[depth[node.name]].append(node)
+
+    def group_of(node: Node) -> int | None:
+        return depth[node.name] if converts(node) else None
+
+    crossing = {ref for node in graph for ref in node.inputs if group_of(graph.nodes[ref.node]) != group_of(node)}
+    crossing |= set(graph.outputs)
+    for level in sorted(groups, reverse=True):
+        yield _extract(graph, groups[level][::-1], crossing)
+    for node in graph:
+        if node.name in native and not node.pinned:
+            for body in node.bodies:
+                yield from find_segments(body, native)
+
+
+def _extract(parent: Graph, members: list[Node], crossing: set[Ref]) -> Segment:
+    inside = Graph({node.name: node for node in members}).copy()
+    graph = Graph(outputs=[ref for node in members for ref in node.refs if ref in crossing])
+    graph.effects = [node.name for node in members if node.has_effects]
+    entering: dict[Ref, Ref] = {}
+    for node in inside:
+        node.controls = [name for name in node.controls if name in inside.nodes]
+        for ref in node.inputs:
+            if parent.value(ref) is not None:
+                graph.add(parent.nodes[ref.node])
+            elif ref.node not in inside.nodes and ref not in entering:
+                entering[ref] = graph.add(placeholder(f"{ref.node}/entering{ref.port}", parent.spec(ref)))
+        node.inputs = [entering.get(ref, ref) for ref in node.inputs]
+        graph.add(node)
+    graph.inputs = [ref.node for ref in entering.values()]
+    return Segment(parent, graph, list(entering), members)

@@ -1,0 +1,28 @@
+"""What converters are written in."""
+
+from tftrt_dyn.errors import Unsupported
+from tftrt_dyn.graph.ir import Node
+from tftrt_dyn.network import dims, dtypes
+from tftrt_dyn.network.dims import Dim
+from tftrt_dyn.network.dtypes import bfloat16, boolean, float16, float32, int32, int64
+from tftrt_dyn.network.network import Network
+from tftrt_dyn.network.registry import Precision, register_converter
+from tftrt_dyn.network.value import Value
+
+__all__ = [
+    "Dim",
+    "Network",
+    "Node",
+    "Precision",
+    "Unsupported",
+    "Value",
+    "bfloat16",
+    "boolean",
+    "dims",
+    "dtypes",
+    "float16",
+    "float32",
+    "int32",
+    "int64",
+    "register_converter",
+]

@@ -1,0 +1,190 @@
+"""The shape algebra. A dimension is an int or a `Sym`, and one arithmetic serves both.
+
+A `Sym` is a polynomial over atoms, so `(n + 3) - n` is 3 and `n * 12 // 4` is `3 * n` with no layer emitted.
+`a == b` means "equal for every input"; two dims that differ under `==` may still be equal at run time.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Bounds = tuple[float, float]
+_serials = itertools.count()
+_atoms: weakref.WeakValueDictionary[tuple[Any, ...], Atom] = weakref.WeakValueDictionary()
+
+
+class Atom:
+    """An integer known only at run time: a tensor's SIZE or ELEMENT, or the MIN, MAX or FLOOR_DIV of two dims."""
+
+    def __init__(self, op: str, args: tuple[Any, ...], limits: Bounds, is_batch: bool) -> None:
+        self.op, self.args, self.bounds, self.serial = op, args, limits, next(_serials)
+        self.uses_batch: bool = is_batch or any(uses_batch(arg) for arg in args)
+
+
+Terms = Mapping[tuple[Atom, ...], int]
+
+
+class Sym:
+    """A dimension that is known only at run time."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.key = frozenset((tuple(item.serial for item in atoms), factor) for atoms, factor in terms.items())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sym) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return "?"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time dimension has no truth value")
+
+    def __add__(self, other: Dim) -> Dim:
+        return _collect([*self.terms.items(), *_terms(other).items()])
+
+    def __mul__(self, other: Dim) -> Dim:
+        pairs = itertools.product(self.terms.items(), _terms(other).items())
+        return _collect((tuple(sorted(a + b, key=lambda atom: atom.serial)), m * n) for (a, m), (b, n) in pairs)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+
+Dim: TypeAlias = int | Sym
+
+
+def atom(op: str, args: tuple[Any, ...], limits: Bounds, is_batch: bool = False) -> Sym:
+    """The one symbol for `op(*args)`."""
+    # The key holds no value or atom: either would keep the network, and with it this atom, alive.
+    key = (op, *(arg.key if isinstance(arg, Sym) else arg if np.isscalar(arg) else (id(arg),) for arg in args))
+    found = _atoms.get(key) or _atoms.setdefault(key, Atom(op, args, limits, is_batch))
+    return Sym({(found,): 1})
+
+
+def _terms(dim: Dim) -> Terms:
+    if isinstance(dim, Sym):
+        return dim.terms
+    if not isinstance(dim, int | np.integer):
+        raise TypeError(f"a dimension cannot be combined with {type(dim).__name__}; use net.from_dims first")
+    return {(): int(dim)}
+
+
+def _collect(terms: Iterable[tuple[tuple[Atom, ...], int]]) -> Dim:
+    total: dict[tuple[Atom, ...], int] = defaultdict(int)
+    for atoms, factor in terms:
+        total[atoms] += factor
+    kept = {atoms: factor for atoms, factor in total.items() if factor}
+    return Sym(kept) if any(kept) else kept.get((), 0)
+
+
+def _floor_divide(a: Dim, b: Dim) -> Dim:
+    a, b = _collect(_terms(a).items()), _collect(_terms(b).items())  # Numpy integers become ints.
+    if a == b:
+        return 1
+    whole: Dim = 0
+    if len(_terms(b)) == 1 and b != 0:
+        [(divisors, divisor)] = _terms(b).items()
+        for atoms, factor in _terms(a).items():
+            if factor % divisor == 0 and all(atoms.count(item) >= divisors.count(item) for item in divisors):
+                rest = list(atoms)
+                for item in divisors:
+                    rest.remove(item)
+                whole = whole + _collect([(tuple(rest), factor // divisor)])
+        a = a - whole * b
+    if not isinstance(b, Sym) and not isinstance(a, Sym):
+        return whole + a // b
+    if a == 0:
+        return whole
+    (low, high), limits = bounds(a), (-math.inf, math.inf)
+    if isinstance(b, int) and b > 0:
+        limits = (low // b if low > -math.inf else low, high // b if high < math.inf else high)
+    elif low >= 0 and bounds(b)[0] >= 0:
+        limits = (0, high)
+    return whole + atom("FLOOR_DIV", (a, b), limits)
+
+
+def bounds(dim: Dim) -> Bounds:
+    """The least and the greatest value that a dimension can take."""
+    low: float = 0
+    high: float = 0
+    for atoms, factor in _terms(dim).items():
+        term: list[float] = [factor]
+        for item in atoms:
+            term = [a * b if a and b else 0 for a in (min(term), max(term)) for b in item.bounds]
+        low, high = low + min(term), high + max(term)
+    return low, high
+
+
+def uses_batch(dim: object) -> bool:
+    return isinstance(dim, Sym) and any(item.uses_batch for atoms in dim.terms for item in atoms)
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    low, high = bounds(a - b)
+    if high <= 0 or low >= 0:
+        return a if high <= 0 else b
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    return atom("MIN", (a, b), (min(a_low, b_low), min(a_high, b_high)))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    low, high = bounds(a - b)
+    if high <= 0 or low >= 0:
+        return b if high <= 0 else a
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    return atom("MAX", (a, b), (max(a_low, b_low), max(a_high, b_high)))
+
+
+def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
+    return minimum(maximum(dim, low), high)
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    """For a positive `b`."""
+    return (a + b - 1) // b
+
+
+def if_negative(test: Dim, then: Dim, otherwise: Dim) -> Dim:
+    return otherwise - clamp(test, -1, 0) * (then - otherwise)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    total: Dim = 1
+    for dim in dims:
+        total = total * dim
+    return total
+
+
+def is_static(dims: Iterable[Dim]) -> bool:
+    return not any(isinstance(dim, Sym) for dim in dims)

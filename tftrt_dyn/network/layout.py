@@ -1,0 +1,189 @@
+"""Layers that move elements without changing them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from tftrt_dyn.errors import Unsupported
+from tftrt_dyn.network import dims
+from tftrt_dyn.network.core import Core
+from tftrt_dyn.network.dims import Dim, Sym
+from tftrt_dyn.network.dtypes import int32
+from tftrt_dyn.network.value import Value
+
+Item = TypeVar("Item")
+SliceMode = Literal["STRICT_BOUNDS", "FILL", "REFLECT", "WRAP", "CLAMP"]
+_LARGEST_HOST_BROADCAST = 1 << 12
+
+
+def permuted(items: Sequence[Item], order: Sequence[int]) -> list[Item]:
+    return [items[axis] for axis in order]
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+class Layout(Core):
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        """Costs nothing until a layer needs the transposed tensor."""
+        order = [x.axis(axis) for axis in order]
+        if sorted(order) != list(range(x.rank)):
+            raise Unsupported(f"{order} is no permutation of {x.rank} axes")
+        if x.array is not None:
+            return self.on_host(x.array.transpose(order), x.dtype)
+        base, pending = self.as_stored(x)
+        total = tuple(permuted(pending, order))
+        return (
+            base
+            if total == tuple(range(x.rank))
+            else Value(self, x.dtype, permuted(x.shape, order), view=(base, total))
+        )
+
+    def as_stored(self, x: Value) -> tuple[Value, Sequence[int]]:
+        """`base, order` with `x == transpose(base, order)`. Working on `base` keeps transpositions out of the way."""
+        return x.view or (x, range(x.rank))
+
+    def stored_alike(self, values: Sequence[Value]) -> tuple[list[Value], Sequence[int]]:
+        """`as_stored` for values of one rank, in the order of the one with the most axes of any length."""
+        leader = max(values, key=lambda x: (x.array is None, sum(size != 1 for size in x.shape), x.view is not None))
+        order = self.as_stored(leader)[1]
+        return [self.transpose(x, inverse(order)) for x in values], order
+
+    def move_axis(self, x: Value, source: int, destination: int) -> Value:
+        order = [axis for axis in range(x.rank) if axis != x.axis(source)]
+        order.insert(x.axis(destination), x.axis(source))
+        return self.transpose(x, order)
+
+    def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
+        """Every size is literal: 0 is empty, and there is no -1."""
+        if tuple(shape) == x.shape:
+            return x
+        if dims.is_static([*shape, x.size]) and dims.product(shape) != x.size:
+            raise Unsupported(f"{x} cannot take the shape {list(shape)}")
+        if x.array is not None and dims.is_static(shape):
+            return self.on_host(x.array.reshape(shape), x.dtype)  # type: ignore[arg-type]
+        layer = self.definition.add_shuffle(self.tensor(x))
+        layer.zero_is_placeholder = False
+        self.set_dims(layer, "reshape_dims", 1, shape)
+        return self.emit(layer, shape)
+
+    def expand_dims(self, x: Value, axis: int) -> Value:
+        axis %= x.rank + 1
+        return self.reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]])
+
+    def squeeze(self, x: Value, axes: Sequence[int]) -> Value:
+        dropped = {x.axis(axis) for axis in axes}
+        return self.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+    def with_rank(self, x: Value, rank: int) -> Value:
+        """Prepend axes of size 1, as broadcasting does."""
+        return self.reshape(x, [*[1] * (rank - x.rank), *x.shape])
+
+    def concat(self, values: Sequence[Value], axis: int) -> Value:
+        axis = values[0].axis(axis)
+        values = [x for x in values if x.shape[axis] != 0] or values[:1]
+        if len(values) == 1:
+            return values[0]
+        if len({x.rank for x in values}) > 1:
+            raise Unsupported(f"{list(values)} differ in rank")
+        columns = zip(*(x.shape for x in values), strict=True)
+        shape: list[Any] = [sum(sizes) if at == axis else agreed(sizes) for at, sizes in enumerate(columns)]
+        if all(x.array is not None for x in values):
+            return self.on_host(np.concatenate([x.array for x in values], axis), values[0].dtype)  # type: ignore[misc]
+        self.along([shape[axis]])
+        stored, order = self.stored_alike(values)
+        layer = self.definition.add_concatenation([self.tensor(x) for x in stored])
+        layer.axis = order[axis]
+        return self.transpose(self.emit(layer, permuted(shape, inverse(order))), order)
+
+    def stack(self, values: Sequence[Value], axis: int) -> Value:
+        return self.concat([self.expand_dims(x, axis) for x in values], axis)
+
+    def slice(
+        self,
+        x: Value,
+        starts: Sequence[Dim],
+        sizes: Sequence[Dim],
+        strides: Sequence[Dim] | None = None,
+        mode: SliceMode = "STRICT_BOUNDS",
+        fill: Value | None = None,
+    ) -> Value:
+        """`y[i] = x[starts + i * strides]`. `mode` says what lies outside `x`; FILL gives the scalar `fill`, or 0."""
+        strides = strides or [1] * x.rank
+        changed = [
+            axis for axis in range(x.rank) if (starts[axis], sizes[axis], strides[axis]) != (0, x.shape[axis], 1)
+        ]
+        if not changed:
+            return x
+        if any(dims.bounds(size)[1] < 0 for size in sizes):
+            raise Unsupported(f"a slice of {x} has the negative size {list(sizes)}")
+        if x.array is not None and mode == "STRICT_BOUNDS" and dims.is_static([*starts, *sizes, *strides]):
+            picks: list[Any] = [a + np.arange(n) * step for a, n, step in zip(starts, sizes, strides, strict=True)]  # type: ignore
+            if all(((pick >= 0) & (pick < size)).all() for pick, size in zip(picks, x.array.shape, strict=True)):
+                return self.on_host(x.array[np.ix_(*picks)], x.dtype)
+        self.along([*starts, *strides, *(x.shape[axis] for axis in changed if x.shape[axis] != 1)])
+        base, order = self.as_stored(x)
+        starts, sizes, strides = (permuted(items, inverse(order)) for items in (starts, sizes, strides))
+        layer = self.definition.add_slice(self.tensor(base), [0] * x.rank, [1] * x.rank, [1] * x.rank)
+        layer.mode = getattr(self.trt.SampleMode, mode)
+        for index, (attribute, items) in enumerate([("start", starts), ("shape", sizes), ("stride", strides)], 1):
+            self.set_dims(layer, attribute, index, items)
+        if fill is not None:
+            layer.set_input(4, self.tensor(fill))
+        return self.transpose(self.emit(layer, sizes), order)
+
+    def narrow(self, x: Value, axis: int, start: Dim, size: Dim, stride: Dim = 1) -> Value:
+        """A slice along one axis."""
+        starts: list[Dim] = [0] * x.rank
+        strides: list[Dim] = [1] * x.rank
+        sizes = list(x.shape)
+        starts[axis], sizes[axis], strides[axis] = start, size, stride
+        return self.slice(x, starts, sizes, strides)
+
+    def pad(
+        self, x: Value, amounts: Sequence[tuple[Dim, Dim]], mode: SliceMode = "FILL", fill: Value | None = None
+    ) -> Value:
+        """`amounts` has a (before, after) pair for each axis."""
+        sizes = [before + size + after for size, (before, after) in zip(x.shape, amounts, strict=True)]
+        return self.slice(x, [-before for before, _ in amounts], sizes, mode=mode, fill=fill)
+
+    def broadcast_to(self, x: Value, shape: Sequence[Dim]) -> Value:
+        x, count = self.with_rank(x, len(shape)), dims.product(shape)
+        if any(dims.is_static(pair) and pair[0] not in (1, pair[1]) for pair in zip(x.shape, shape, strict=True)):
+            raise Unsupported(f"{x} cannot be broadcast to {list(shape)}")
+        if (
+            x.array is not None
+            and isinstance(count, int)
+            and count <= _LARGEST_HOST_BROADCAST
+            and dims.is_static(shape)
+        ):
+            return self.on_host(np.broadcast_to(x.array, shape), x.dtype)  # type: ignore[arg-type]
+        # A stride of 0 repeats an axis of size 1, which an unknown size may turn out to be.
+        strides = [1 if have == want else dims.clamp(have - 1, 0, 1) for have, want in zip(x.shape, shape, strict=True)]
+        return self.slice(x, [0] * x.rank, shape, strides)
+
+    def full(self, shape: Sequence[Dim], number: float, dtype: np.dtype) -> Value:
+        return self.broadcast_to(self.constant(number, dtype), shape)
+
+    def iota(self, count: Dim, dtype: np.dtype = int32) -> Value:
+        """The integers 0, 1, ..., count - 1."""
+        if isinstance(count, int):
+            return self.constant(np.arange(count), dtype)
+        self.along([count])
+        layer = self.definition.add_fill([1], self.trt.FillOperation.LINSPACE, self.backend.dtype(dtype))
+        layer.set_input(0, self.shape_tensor([count]))
+        layer.set_input(1, self.tensor(self.constant(0, dtype)))
+        layer.set_input(2, self.tensor(self.constant([1], dtype)))
+        return self.emit(layer, [count])
+
+
+def agreed(sizes: Sequence[Dim]) -> Dim:
+    """The best known of sizes that must be equal."""
+    known = {size for size in sizes if not isinstance(size, Sym)}
+    if len(known) > 1:
+        raise Unsupported(f"the sizes {sorted(known)} must be equal")
+    return known.pop() if known else sizes[0]

@@ -1,0 +1,93 @@
+"""Layers that work along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from tftrt_dyn.errors import Unsupported
+from tftrt_dyn.network import dims
+from tftrt_dyn.network.dims import Dim, Sym
+from tftrt_dyn.network.dtypes import boolean, int32
+from tftrt_dyn.network.elementwise import Elementwise
+from tftrt_dyn.network.value import Value
+
+MAX_TOP_K = 3840
+REDUCTIONS: dict[str, Any] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
+
+
+def axis_mask(axes: Iterable[int]) -> int:
+    return sum(1 << axis for axis in set(axes))
+
+
+class Reduction(Elementwise):
+    def reduce(
+        self, op: Literal["SUM", "PROD", "MAX", "MIN", "AVG"], x: Value, axes: Iterable[int], keep_dims: bool = False
+    ) -> Value:
+        """On booleans MAX is "any" and MIN is "all". As in TensorFlow on a GPU, MAX and MIN skip NaNs."""
+        axes = sorted({x.axis(axis) for axis in axes})
+        if not axes:
+            return x
+        if x.dtype == boolean:
+            return self.reduce(op, self.cast(x, int32), axes, keep_dims) > 0
+        if x.array is not None and x.array.size and (op in ("SUM", "PROD") or (x.is_constant and op != "AVG")):
+            return self.on_host(REDUCTIONS[op](x.array, tuple(axes), keepdims=keep_dims), x.dtype)
+        self.along(x.shape[axis] for axis in axes)
+        base, order = self.as_stored(x)
+        reduced = [order[axis] for axis in axes]
+        kept = [axis for axis in range(x.rank) if keep_dims or axis not in reduced]
+        operation = getattr(self.trt.ReduceOperation, op)
+        layer = self.definition.add_reduce(self.tensor(base), operation, axis_mask(reduced), keep_dims)
+        result = self.emit(layer, [1 if axis in reduced else base.shape[axis] for axis in kept])
+        return self.transpose(result, [kept.index(axis) for axis in order if axis in kept])
+
+    def softmax(self, x: Value, axis: int = -1) -> Value:
+        self.along([x.shape[axis]])
+        layer = self.definition.add_softmax(self.tensor(x))
+        layer.axes = 1 << x.axis(axis)
+        return self.emit(layer, x.shape)
+
+    def cumsum(self, x: Value, axis: int, exclusive: bool = False, reverse: bool = False) -> Value:
+        self.along([x.shape[axis]])
+        tensors = self.tensor(x), self.tensor(self.constant(x.axis(axis), int32))
+        layer = self.definition.add_cumulative(*tensors, self.trt.CumulativeOperation.SUM, exclusive, reverse)
+        return self.emit(layer, x.shape)
+
+    def top_k(self, x: Value, k: Dim, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
+        """Sorted values and their int32 indices, for k up to MAX_TOP_K. TensorRT promises no order for ties."""
+        if x.rank == 1:  # TensorRT wants two axes.
+            values, indices = self.top_k(self.expand_dims(x, 0), k, -1, largest)
+            return self.squeeze(values, [0]), self.squeeze(indices, [0])
+        if dims.bounds(k)[0] > MAX_TOP_K:
+            raise Unsupported(f"one TopK layer gives at most {MAX_TOP_K} elements")
+        axis = x.axis(axis)
+        self.along([x.shape[axis], k])
+        operation = self.trt.TopKOperation.MAX if largest else self.trt.TopKOperation.MIN
+        layer = self.definition.add_topk(self.tensor(x), operation, 1 if isinstance(k, Sym) else k, 1 << axis)
+        if isinstance(k, Sym):
+            layer.set_input(1, self.tensor(self.from_dims(k, int32)))
+        shape = [*x.shape[:axis], k, *x.shape[axis + 1 :]]
+        return self.emit(layer, shape), self.emit(layer, shape, port=1)
+
+    def require(self, condition: Value, what: str) -> None:
+        """Let TensorFlow's ops answer (or raise for) every call in which some element of `condition` is false.
+
+        This is how an engine stays exact on inputs that its layers cannot handle. `what` states the condition.
+        """
+        if condition.is_constant:
+            if not condition.as_constant(what).all():
+                raise Unsupported(f"it needs {what}")
+            return
+        mixed = self.mixes_batch  # A guard holds for a batch just when it holds for each part.
+        self.guards.append(self.reduce("MIN", condition, range(condition.rank)))
+        self.mixes_batch = mixed
+
+    def require_dims(self, low: Sequence[Dim], high: Sequence[Dim], what: str) -> None:
+        """`require` that each of `low` is at most its partner in `high`. Costs nothing where the algebra can tell."""
+        slack = [b - a for a, b in zip(low, high, strict=True) if dims.bounds(b - a)[0] < 0]
+        if any(dims.bounds(gap)[1] < 0 for gap in slack):
+            raise Unsupported(f"it needs {what}")
+        if slack:
+            self.require(self.from_dims(slack) >= 0, what)
