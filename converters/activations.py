@@ -8,6 +8,31 @@ def relu(net: Network, node: Node, x: Value) -> Value:
     return net.activation("RELU", x) if x.is_float else net.maximum(x, 0)
 
 
+@register_converter("Relu6", precision=Precision.FOLLOWS)
+def relu6(net: Network, node: Node, x: Value) -> Value:
+    return net.activation("CLIP", x, 0, 6) if x.is_float else net.minimum(net.maximum(x, 0), 6)
+
+
+@register_converter("LeakyRelu", precision=Precision.FOLLOWS)
+def leaky_relu(net: Network, node: Node, x: Value) -> Value:
+    return net.activation("LEAKY_RELU", x, node["alpha"])
+
+
+@register_converter("Sigmoid", "Tanh", "Softsign", precision=Precision.FOLLOWS)
+def bounded(net: Network, node: Node, x: Value) -> Value:
+    return net.activation(node.op.upper(), x)
+
+
+@register_converter("Elu", precision=Precision.FOLLOWS)
+def elu(net: Network, node: Node, x: Value) -> Value:
+    return net.activation("ELU", x, 1)
+
+
+@register_converter("Selu", precision=Precision.FOLLOWS)
+def selu(net: Network, node: Node, x: Value) -> Value:
+    return net.activation("SELU", x, 1.6732632423543772, 1.0507009873554805)
+
+
 @register_converter("Softmax", precision=Precision.FOLLOWS)
 def softmax(net: Network, node: Node, logits: Value) -> Value:
     return net.softmax(logits)

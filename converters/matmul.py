@@ -1,0 +1,32 @@
+"""Matrix products."""
+
+import math
+
+from tftrt_dyn.network import Network, Node, Precision, Unsupported, Value, float32, register_converter
+
+INTEGER_LIMITS = "An integer product has at most 2^26 terms, counting the sizes that are known."
+_MOST_INTEGER_TERMS = 1 << 26
+
+
+def matrix_product(net: Network, a: Value, b: Value) -> Value:
+    """As `net.matmul`. TensorRT multiplies no integer matrices, so their terms are written out and summed."""
+    if a.is_float:
+        return net.matmul(a, b)
+    inner = [a.shape[-1], b.shape[-2]]
+    net.require_dims(inner, inner[::-1], "matrices whose inner sizes agree")  # Or a 1 would broadcast.
+    terms = net.expand_dims(a, -1) * net.expand_dims(b, -3)
+    if (count := math.prod(size for size in terms.shape if isinstance(size, int))) > _MOST_INTEGER_TERMS:
+        raise Unsupported(f"an integer matrix product has at most {_MOST_INTEGER_TERMS} terms, not {count}")
+    return net.reduce("SUM", terms, [-2])
+
+
+@register_converter(
+    "MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", precision=Precision.HEAVY, limits=INTEGER_LIMITS
+)
+def matmul(net: Network, node: Node, a: Value, b: Value) -> Value:
+    dtype = node.get("Tout", a.dtype)
+    if "Tout" in node.attrs and dtype == float32:
+        dtype = net.float
+    flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+    a, b = (net.move_axis(x, -1, -2) if node[flag] else x for x, flag in zip((a, b), flags, strict=True))
+    return matrix_product(net, net.cast(a, dtype), net.cast(b, dtype))

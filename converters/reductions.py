@@ -1,0 +1,58 @@
+"""Reductions over axes."""
+
+import functools
+from typing import Literal
+
+import numpy as np
+
+from tftrt_dyn.network import Network, Node, Precision, Unsupported, Value, dims, int64, register_converter
+
+_CONSTANT_AXES = "The axes must be constants."
+
+
+def _axes(x: Value, given: Value) -> list[int]:
+    axes = [x.axis(axis) for axis in given.as_constant("the axes").flat]
+    if len(set(axes)) < len(axes):
+        raise Unsupported(f"the axes must differ, and {axes} were given")
+    return axes
+
+
+@register_converter("Sum", "Prod", limits=_CONSTANT_AXES)
+def accumulate(net: Network, node: Node, x: Value, axes: Value) -> Value:
+    op: Literal["SUM", "PROD"] = "SUM" if node.op == "Sum" else "PROD"
+    return net.cast(net.reduce(op, net.widened(x), _axes(x, axes), node["keep_dims"]), x.dtype)
+
+
+@register_converter("Mean", limits=_CONSTANT_AXES)
+def mean(net: Network, node: Node, x: Value, axes: Value) -> Value:
+    along = _axes(x, axes)
+    if x.is_float:
+        return net.cast(net.reduce("AVG", net.widened(x), along, node["keep_dims"]), x.dtype)
+    count = dims.maximum(dims.product(x.shape[axis] for axis in along), 1)
+    return net.cast(net.reduce("SUM", net.cast(x, int64), along, node["keep_dims"]) / count, x.dtype)
+
+
+@register_converter("All", "Any", limits=_CONSTANT_AXES)
+@register_converter(
+    "Max", "Min", precision=Precision.FOLLOWS, limits="The axes must be constants. NaNs are skipped, as on a GPU."
+)
+def extreme(net: Network, node: Node, x: Value, axes: Value) -> Value:
+    largest, along = node.op in ("Max", "Any"), _axes(x, axes)
+    if x.is_symbolic and len(along) == x.rank:
+        size = functools.reduce(dims.maximum if largest else dims.minimum, x.as_dims())
+        return net.from_dims(np.full([1] * x.rank * node["keep_dims"], size, object), x.dtype)
+    return net.reduce("MAX" if largest else "MIN", x, along, node["keep_dims"])
+
+
+@register_converter("EuclideanNorm", limits="Floats only. The axes must be constants.")
+def euclidean_norm(net: Network, node: Node, x: Value, axes: Value) -> Value:
+    if not x.is_float:
+        raise Unsupported(f"it takes floats, not {x.dtype.name}")
+    wide = net.widened(x)
+    return net.cast(net.unary("SQRT", net.reduce("SUM", wide * wide, _axes(x, axes), node["keep_dims"])), x.dtype)
+
+
+@register_converter("L2Loss")
+def l2_loss(net: Network, node: Node, x: Value) -> Value:
+    wide = net.widened(x)
+    return net.cast(net.reduce("SUM", wide * wide, range(x.rank)) * 0.5, x.dtype)
