@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,12 +9,12 @@ import numpy as np
 
 from tftrt_dyn.engine.backend import NUMPY_DTYPES
 from tftrt_dyn.network import Network, dtypes
+from tftrt_dyn.network.dataflow import inputs_of
 from tftrt_dyn.testing.layers import LAYERS
+from tftrt_dyn.testing.program import BOUNDARIES, Layer, Program, Wiring
 
 
-def inputs_of(layer: Any) -> list[str | None]:
-    tensors = (layer.get_input(index) for index in range(layer.num_inputs))
-    return [tensor and tensor.name for tensor in tensors]
+__all__ = ["Reference", "inputs_of"]
 
 
 class Reference:
@@ -25,42 +24,24 @@ class Reference:
         self._net = net
         definition = net.definition
         self._outputs = [definition.get_output(index).name for index in range(definition.num_outputs)]
-        self._producers: dict[str, Any] = {}
+        layers = []
         for index in range(definition.num_layers):
             layer = definition.get_layer(index)
-            if self.kind(layer) in LAYERS:
-                layer.__class__ = getattr(net.trt, LAYERS[self.kind(layer)].interface)
-            self._producers |= {layer.get_output(port).name: layer for port in range(layer.num_outputs)}
-        self.layers = self._needed(self._outputs)
+            kind = self.kind(layer)
+            if kind in LAYERS or kind in BOUNDARIES:
+                layer.__class__ = getattr(net.trt, BOUNDARIES.get(kind) or LAYERS[kind].interface)
+            outputs = [layer.get_output(port).name for port in range(layer.num_outputs)]
+            layers.append(Layer(layer, kind, inputs_of(layer), outputs))
+        inputs = {definition.get_input(index).name for index in range(definition.num_inputs)}
+        self._program = Program(Wiring(layers, self._evaluate), inputs, self._outputs)
+        self.layers = [layer.trt for layer in self._program.layers]
 
     def kind(self, layer: Any) -> str:
         """The layer's type. Activation and pooling layers hide it behind a `type` of their own."""
         return self._net.trt.ILayer.type.fget(layer).name
 
-    def _needed(self, tensors: list[str]) -> list[Any]:
-        """The layers behind `tensors`, each after those that it reads."""
-        order, seen = [], set()
-        stack = [(self._producers[name], False) for name in tensors]
-        while stack:
-            layer, ready = stack.pop()
-            if ready:
-                order.append(layer)
-            elif layer.name not in seen:
-                seen.add(layer.name)
-                stack.append((layer, True))
-                stack += [(self._producers[name], False) for name in inputs_of(layer) if name in self._producers]
-        return order
-
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        values = dict(inputs)
-        readers = Counter(name for layer in self.layers for name in inputs_of(layer))
-        for layer in self.layers:
-            names = inputs_of(layer)
-            values |= self._evaluate(layer, [None if name is None else values[name] for name in names])
-            readers.subtract(names)
-            for name in {name for name in names if name and not readers[name]} - set(self._outputs):
-                del values[name]
-        return {name: values[name] for name in self._outputs}
+        return dict(zip(self._outputs, self._program.run(inputs), strict=True))
 
     def _evaluate(self, layer: Any, inputs: list[np.ndarray | None]) -> dict[str, np.ndarray]:
         with np.errstate(all="ignore"):

@@ -1,0 +1,50 @@
+"""What a tensor's contents depend on. TensorRT puts a layer in a loop or branch by the same rule."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from typing import Any
+
+from tftrt_dyn.network.dims import Atom, Dim, Sym
+
+
+def atoms_of(dim: Dim) -> Iterator[Atom]:
+    """The tensor sizes and elements from which a dim is computed."""
+    for atoms in dim.terms if isinstance(dim, Sym) else ():
+        for atom in atoms:
+            if atom.op in ("SIZE", "ELEMENT"):
+                yield atom
+            else:
+                yield from (inner for argument in atom.args for inner in atoms_of(argument))
+
+
+def inputs_of(layer: Any) -> list[str | None]:
+    tensors = (layer.get_input(index) for index in range(layer.num_inputs))
+    return [tensor and tensor.name for tensor in tensors]
+
+
+class Dataflow:
+    """Follows a definition as it grows."""
+
+    def __init__(self, trt: Any, definition: Any) -> None:
+        self._trt, self._definition = trt, definition
+        self._producers: dict[str, Any] = {}
+        self._indexed = 0
+
+    def reaches(self, tensor: Any, sources: Container[str] | None, through_shapes: bool) -> bool:
+        """Whether `tensor` is computed from one of the tensors named in `sources`, or with None, from any input."""
+        for index in range(self._indexed, self._definition.num_layers):
+            layer = self._definition.get_layer(index)
+            self._producers |= {layer.get_output(port).name: layer for port in range(layer.num_outputs)}
+        self._indexed = self._definition.num_layers
+        pending, seen = [tensor.name], {tensor.name}
+        while pending:
+            name = pending.pop()
+            layer = self._producers.get(name)
+            if layer is None if sources is None else name in sources:
+                return True
+            if layer is not None and (through_shapes or self._trt.ILayer.type.fget(layer).name != "SHAPE"):
+                fresh = {source for source in inputs_of(layer) if source} - seen
+                seen |= fresh
+                pending += fresh
+        return False
