@@ -26,6 +26,7 @@ class Atom:
     def __init__(self, op: str, args: tuple[Any, ...], limits: Bounds, is_batch: bool) -> None:
         self.op, self.args, self.bounds, self.serial = op, args, limits, next(_serials)
         self.uses_batch: bool = is_batch or any(uses_batch(arg) for arg in args)
+        self.uses_data: bool = op == "ELEMENT" or any(uses_data(arg) for arg in args)
 
 
 Terms = Mapping[tuple[Atom, ...], int]
@@ -128,14 +129,40 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
         return whole
     (low, high), limits = bounds(a), (-math.inf, math.inf)
     if isinstance(b, int) and b > 0:
-        limits = (low // b if low > -math.inf else low, high // b if high < math.inf else high)
+        limits = (_floor(low, b), _floor(high, b))
     elif low >= 0 and bounds(b)[0] >= 0:
         limits = (0, high)
     return whole + atom("FLOOR_DIV", (a, b), limits)
 
 
-def bounds(dim: Dim) -> Bounds:
-    """The least and the greatest value that a dimension can take."""
+def bounds(dim: Dim, effort: int = 6) -> Bounds:
+    """Limits that a dimension never passes. Looking into atoms shows, say, that `-n % 8` lies in 0..7."""
+    low, high = _interval(dim)
+    linear = [(atoms[0], factor) for atoms, factor in _terms(dim).items() if len(atoms) == 1]
+    openable = [(item, factor) for item, factor in linear if _can_open(item)]
+    if effort <= 0 or not openable:
+        return low, high
+    item, factor = max(openable, key=lambda term: term[0].serial)  # The newest may hold the others.
+    (a, b), rest = item.args, dim - factor * Sym({(item,): 1})
+    if item.op == "FLOOR_DIV":  # b * (a // b) is a, less a remainder.
+        least, most = bounds(b * rest + factor * a, effort - 1)
+        slack = -factor * (b - 1)
+        least, most = -_floor(-least - min(slack, 0), b), _floor(most + max(slack, 0), b)
+    else:
+        pick = min if (item.op == "MIN") == (factor > 0) else max
+        least, most = map(pick, *(bounds(rest + factor * arg, effort - 2) for arg in (a, b)))
+    return max(low, least), min(high, most)
+
+
+def _can_open(item: Atom) -> bool:
+    return item.op in ("MIN", "MAX") or (item.op == "FLOOR_DIV" and isinstance(item.args[1], int) and item.args[1] > 0)
+
+
+def _floor(limit: float, divisor: int) -> float:
+    return limit if abs(limit) == math.inf else limit // divisor
+
+
+def _interval(dim: Dim) -> Bounds:
     low: float = 0
     high: float = 0
     for atoms, factor in _terms(dim).items():
@@ -148,6 +175,11 @@ def bounds(dim: Dim) -> Bounds:
 
 def uses_batch(dim: object) -> bool:
     return isinstance(dim, Sym) and any(item.uses_batch for atoms in dim.terms for item in atoms)
+
+
+def uses_data(dim: object) -> bool:
+    """Whether a dimension depends on the elements of a tensor, and not only on shapes."""
+    return isinstance(dim, Sym) and any(item.uses_data for atoms in dim.terms for item in atoms)
 
 
 def minimum(a: Dim, b: Dim) -> Dim:

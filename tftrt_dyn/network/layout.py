@@ -9,7 +9,7 @@ import numpy as np
 
 from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims
-from tftrt_dyn.network.core import Core
+from tftrt_dyn.network.core import MAX_RANK, Core
 from tftrt_dyn.network.dims import Dim, Sym
 from tftrt_dyn.network.dtypes import int32
 from tftrt_dyn.network.value import Value
@@ -17,6 +17,8 @@ from tftrt_dyn.network.value import Value
 Item = TypeVar("Item")
 SliceMode = Literal["STRICT_BOUNDS", "FILL", "REFLECT", "WRAP", "CLAMP"]
 _LARGEST_HOST_BROADCAST = 1 << 12
+# Dims cost layers one by one, so only tensors as small as a table of paddings are followed element by element.
+_MOST_DIMS = 2 * MAX_RANK
 
 
 def permuted(items: Sequence[Item], order: Sequence[int]) -> list[Item]:
@@ -66,10 +68,22 @@ class Layout(Core):
             raise Unsupported(f"{x} cannot take the shape {list(shape)}")
         if x.array is not None and dims.is_static(shape):
             return self.on_host(x.array.reshape(shape), x.dtype)  # type: ignore[arg-type]
+        return self.emit(self._shuffle(x, shape), shape)
+
+    def reshape_inferring(self, x: Value, shape: Sequence[Dim]) -> Value:
+        """`reshape`, where one size may be -1, or turn out to be when the network runs."""
+        known = [size if size in x.shape or dims.bounds(size)[0] >= 0 else None for size in shape]
+        if None not in known:
+            return self.reshape(x, shape)
+        if dims.uses_batch(x.size) and x.shape[0] != shape[0]:
+            self.along(x.shape)
+        return self.emit(self._shuffle(x, shape), known)
+
+    def _shuffle(self, x: Value, shape: Sequence[Dim]) -> Any:
         layer = self.definition.add_shuffle(self.tensor(x))
         layer.zero_is_placeholder = False
         self.set_dims(layer, "reshape_dims", 1, shape)
-        return self.emit(layer, shape)
+        return layer
 
     def expand_dims(self, x: Value, axis: int) -> Value:
         axis %= x.rank + 1
@@ -148,6 +162,8 @@ class Layout(Core):
         self, x: Value, amounts: Sequence[tuple[Dim, Dim]], mode: SliceMode = "FILL", fill: Value | None = None
     ) -> Value:
         """`amounts` has a (before, after) pair for each axis."""
+        if x.is_symbolic and mode == "FILL" and fill is None and dims.is_static(np.ravel(amounts)):  # type: ignore[arg-type]
+            return self.on_host(np.pad(x.array, amounts), x.dtype)  # type: ignore[arg-type]
         sizes = [before + size + after for size, (before, after) in zip(x.shape, amounts, strict=True)]
         return self.slice(x, [-before for before, _ in amounts], sizes, mode=mode, fill=fill)
 
@@ -158,13 +174,21 @@ class Layout(Core):
         if (
             x.array is not None
             and isinstance(count, int)
-            and count <= _LARGEST_HOST_BROADCAST
+            and count <= (_MOST_DIMS if x.is_symbolic else _LARGEST_HOST_BROADCAST)
             and dims.is_static(shape)
         ):
             return self.on_host(np.broadcast_to(x.array, shape), x.dtype)  # type: ignore[arg-type]
         # A stride of 0 repeats an axis of size 1, which an unknown size may turn out to be.
         strides = [1 if have == want else dims.clamp(have - 1, 0, 1) for have, want in zip(x.shape, shape, strict=True)]
         return self.slice(x, [0] * x.rank, shape, strides)
+
+    def tile(self, x: Value, multiples: Sequence[Dim]) -> Value:
+        shape = [size * count for size, count in zip(x.shape, multiples, strict=True)]
+        if x.array is not None and dims.is_static(shape) and dims.bounds(dims.product(shape))[1] <= _MOST_DIMS:
+            return self.on_host(np.tile(x.array, [n if isinstance(n, int) else 1 for n in multiples]), x.dtype)
+        if all(size == 1 or count == 1 for size, count in zip(x.shape, multiples, strict=True)):
+            return self.broadcast_to(x, shape)
+        return self.slice(x, [0] * x.rank, shape, mode="WRAP")
 
     def full(self, shape: Sequence[Dim], number: float, dtype: np.dtype) -> Value:
         return self.broadcast_to(self.constant(number, dtype), shape)
@@ -179,6 +203,16 @@ class Layout(Core):
         layer.set_input(1, self.tensor(self.constant(0, dtype)))
         layer.set_input(2, self.tensor(self.constant([1], dtype)))
         return self.emit(layer, [count])
+
+    def sequence(self, count: Dim, start: Value, step: Value) -> Value:
+        """`start + i * step` for `count` values of i, from two scalars."""
+        result = self.iota(count, start.dtype if not start.is_float else int32)
+        if result.is_constant and (start.is_symbolic or step.is_symbolic) and dims.bounds(count)[0] > _MOST_DIMS:
+            result = self.emit(self.definition.add_identity(self.tensor(result)))
+        result = result.net.cast(result, start.dtype)
+        if not (step.is_constant and step.array == 1):
+            result = result * step
+        return result if start.is_constant and start.array == 0 else result + start
 
 
 def agreed(sizes: Sequence[Dim]) -> Dim:

@@ -1,0 +1,59 @@
+"""Ops that make a tensor from a few numbers, or repeat one."""
+
+from tftrt_dyn.converters.bounds import lengths, per_axis
+from tftrt_dyn.network import (
+    Network,
+    Node,
+    Precision,
+    Unsupported,
+    Value,
+    dims,
+    float32,
+    int64,
+    register_converter,
+)
+
+
+@register_converter("Fill", precision=Precision.FOLLOWS)
+def fill(net: Network, node: Node, shape: Value, value: Value) -> Value:
+    return net.broadcast_to(net.reshape(value, []), lengths(net, shape.as_dims()))
+
+
+@register_converter("ZerosLike", "OnesLike", precision=Precision.FOLLOWS)
+def constant_like(net: Network, node: Node, x: Value) -> Value:
+    return net.full(x.shape, node.op == "OnesLike", x.dtype)
+
+
+@register_converter("BroadcastTo", precision=Precision.FOLLOWS)
+def broadcast_to(net: Network, node: Node, x: Value, shape: Value) -> Value:
+    sizes = lengths(net, shape.as_dims())
+    if len(sizes) < x.rank:
+        raise Unsupported(f"{x} cannot be broadcast to rank {len(sizes)}")
+    for have, want in zip(reversed(x.shape), reversed(sizes), strict=False):
+        net.require(net.dims_equal((have - 1) * (have - want), 0), "sizes that are 1 or the wanted ones")
+    return net.broadcast_to(x, sizes)
+
+
+@register_converter("Tile", precision=Precision.FOLLOWS)
+def tile(net: Network, node: Node, x: Value, multiples: Value) -> Value:
+    return net.tile(x, lengths(net, per_axis(x, multiples, "multiples")))
+
+
+@register_converter("Range", limits="Floats must be float32.")
+def range_(net: Network, node: Node, start: Value, limit: Value, delta: Value) -> Value:
+    start, limit, delta = (net.reshape(x, []) for x in (start, limit, delta))
+    what = "a step that leads from the start to the limit"
+    if start.is_float:
+        if start.dtype != float32:
+            raise Unsupported(f"a range of floats must be float32, not {start.dtype.name}")
+        steps = (limit - start) / delta
+        is_valid = (steps >= 0) & (steps < 2.0**31)
+        net.require(is_valid, what)
+        [count] = net.cast(net.unary("CEIL", net.select(is_valid, steps, 0.0)), int64).as_dims()
+        return net.sequence(count, start, delta)
+    [first], [last], [stride] = start.as_dims(), limit.as_dims(), delta.as_dims()
+    distance, step = dims.if_negative(stride, first - last, last - first), dims.maximum(stride, -stride)
+    if step == 1:
+        return net.sequence(*lengths(net, [distance]), start, delta)
+    net.require_dims([0, 1], [distance, step], what)
+    return net.sequence(dims.ceil_div(dims.maximum(distance, 0), dims.maximum(step, 1)), start, delta)

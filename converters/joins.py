@@ -1,0 +1,57 @@
+"""Ops that join tensors, or split one, along an axis."""
+
+import itertools
+from collections.abc import Sequence
+
+from tftrt_dyn.converters.bounds import integer, lengths
+from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, register_converter
+
+_CONSTANT_AXIS = "The axis must be a constant."
+
+
+@register_converter("ConcatV2", precision=Precision.FOLLOWS, limits=_CONSTANT_AXIS)
+def concat_v2(net: Network, node: Node, *inputs: Value) -> Value:
+    return net.concat(inputs[:-1], integer(inputs[-1], "the axis"))
+
+
+@register_converter("Concat", precision=Precision.FOLLOWS, limits=_CONSTANT_AXIS)
+def concat(net: Network, node: Node, axis: Value, *values: Value) -> Value:
+    return net.concat(values, integer(axis, "the axis"))
+
+
+@register_converter("ParallelConcat", precision=Precision.FOLLOWS)
+def parallel_concat(net: Network, node: Node, *values: Value) -> Value:
+    return net.concat(values, 0)
+
+
+@register_converter("Pack", precision=Precision.FOLLOWS)
+def pack(net: Network, node: Node, *values: Value) -> Value:
+    return net.stack(values, node["axis"])
+
+
+@register_converter("Unpack", precision=Precision.FOLLOWS)
+def unpack(net: Network, node: Node, x: Value) -> list[Value]:
+    return [net.squeeze(part, [node["axis"]]) for part in _parts(net, x, node["axis"], [1] * node["num"])]
+
+
+@register_converter("Split", precision=Precision.FOLLOWS, limits=_CONSTANT_AXIS)
+def split(net: Network, node: Node, axis: Value, x: Value) -> list[Value]:
+    at, count = x.axis(integer(axis, "the axis")), node["num_split"]
+    return _parts(net, x, at, [x.shape[at] // count] * count)
+
+
+@register_converter("SplitV", precision=Precision.FOLLOWS, limits=_CONSTANT_AXIS)
+def split_v(net: Network, node: Node, x: Value, size_splits: Value, axis: Value) -> list[Value]:
+    at, sizes = x.axis(integer(axis, "the axis")), size_splits.as_dims()
+    net.require_dims([-1], [sum(dims.minimum(size, 0) for size in sizes)], "at most one size of -1")
+    rest = x.shape[at] - sum(dims.maximum(size, 0) for size in sizes)
+    return _parts(net, x, at, lengths(net, [dims.if_negative(size, rest, size) for size in sizes]))
+
+
+def _parts(net: Network, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
+    axis = x.axis(axis)
+    *starts, total = itertools.accumulate(sizes, initial=0)
+    if dims.is_static([total, x.shape[axis]]) and total != x.shape[axis]:
+        raise Unsupported(f"parts of the sizes {list(sizes)} do not make up {x.shape[axis]}")
+    net.require(net.dims_equal(total, x.shape[axis]), "parts that make up the whole axis")
+    return [net.narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=True)]
