@@ -46,6 +46,9 @@ _FOLDED_UNARY: dict[str, Any] = {
     "NOT": np.logical_not,
     "SQRT": np.sqrt,
     "RECIP": np.reciprocal,
+    "FLOOR": np.floor,
+    "CEIL": np.ceil,
+    "ROUND": np.rint,
 }
 
 
