@@ -8,6 +8,7 @@ from tftrt_dyn.network.dtypes import bfloat16, boolean, float16, float32, int32,
 from tftrt_dyn.network.network import Network
 from tftrt_dyn.network.registry import Precision, register_converter
 from tftrt_dyn.network.value import Value
+from tftrt_dyn.network.window import Window
 
 __all__ = [
     "Dim",
@@ -16,6 +17,7 @@ __all__ = [
     "Precision",
     "Unsupported",
     "Value",
+    "Window",
     "bfloat16",
     "boolean",
     "dims",

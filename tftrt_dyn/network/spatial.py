@@ -1,7 +1,140 @@
-"""Convolution, pooling and resizing layers."""
+"""Convolution, pooling and resizing layers. They take floats laid out as [batch, channels, *two or three axes]."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from tftrt_dyn.errors import Unsupported
+from tftrt_dyn.network import dims
+from tftrt_dyn.network.contiguous import contiguous
+from tftrt_dyn.network.dims import Dim
 from tftrt_dyn.network.reduction import Reduction
+from tftrt_dyn.network.value import Value
+from tftrt_dyn.network.window import Window
+
+Coordinates = Literal["ASYMMETRIC", "ALIGN_CORNERS", "HALF_PIXEL"]
 
 
 class Spatial(Reduction):
-    pass
+    def convolution(self, x: Value, kernel: Value, window: Window, groups: int = 1) -> Value:
+        """`kernel` is [output channels, input channels of a group, *window.size]."""
+        x = self._with_channels(x, kernel.static_dim(1, "the kernel's shape") * groups)
+        maps = kernel.static_dim(0, "the kernel's shape")
+        shape = [x.shape[0], maps, *window.positions(x.shape[2:])]
+        x, window = self._padded(x, window, 0.0)
+        layer = self._with_kernel(self.definition.add_convolution_nd, x, kernel, maps, window, groups)
+        return self.emit(layer, shape)
+
+    def deconvolution(self, x: Value, kernel: Value, window: Window, sizes: Sequence[Dim], groups: int = 1) -> Value:
+        """The transpose of `convolution` with the same arguments, on an input whose spatial axes have `sizes`."""
+        x = self._with_channels(x, kernel.static_dim(0, "the kernel's shape"))
+        maps = kernel.static_dim(1, "the kernel's shape") * groups
+        if max(window.strides) > 1 and max(window.dilations) > 1:  # TensorRT-RTX cannot build both at once.
+            kernel = self._dilated(kernel, window)
+            window = replace(window, size=window.spans, dilations=[1] * len(sizes))
+        # The layer crops what is known to be padding. A slice crops the rest, or adds the cells no window reached.
+        crops: list[tuple[Dim, Dim]] = []
+        starts, reached = [], []
+        axes = zip(x.shape[2:], sizes, window.amounts(sizes), window.strides, window.spans, strict=True)
+        for count, size, (before, _), stride, span in axes:
+            whole = (count - 1) * stride + span
+            head, tail = (max(n, 0) if isinstance(n, int) else 0 for n in (before, whole - before - size))
+            crops.append((head, tail))
+            starts.append(before - head)
+            reached.append(whole - head - tail)
+        add_layer = self.definition.add_deconvolution_nd
+        layer = self._with_kernel(add_layer, x, kernel, maps, replace(window, padding=crops), groups)
+        y = self.emit(layer, [x.shape[0], maps, *reached])
+        return self.slice(y, [0, 0, *starts], [x.shape[0], maps, *sizes], mode="FILL")
+
+    def pool(self, kind: Literal["MAX", "AVERAGE"], x: Value, window: Window) -> Value:
+        """Padding takes no part in either result. The window has no dilation."""
+        shape = [*x.shape[:2], *window.positions(x.shape[2:])]
+        padded, rest = self._padded(x, window, -np.inf if kind == "MAX" else 0.0)
+        layer = self.definition.add_pooling_nd(self.tensor(padded), getattr(self.trt.PoolingType, kind), window.size)
+        if layer is not None:
+            layer.average_count_excludes_padding = True
+            self._set_window(layer, rest)
+        y = self.emit(layer, shape)
+        if kind == "MAX" or padded is x:
+            return y
+        inside = self._padded(self.full([1, 1, *x.shape[2:]], 1, x.dtype), window, 0.0)[0]
+        return y / self.reshape(self.pool(kind, inside, rest), [1, 1, *shape[2:]])
+
+    def resize(
+        self, x: Value, sizes: Sequence[Dim], mode: Literal["NEAREST", "LINEAR"], coordinates: Coordinates
+    ) -> Value:
+        """NEAREST takes the pixel that a sample lies in. On a border between two, TensorRT's rounding decides."""
+        if tuple(sizes) == x.shape[2:]:
+            return x
+        self.along([*x.shape[2:], *sizes])
+        layer = self.definition.add_resize(self.tensor(x))
+        layer.resize_mode = getattr(self.trt.InterpolationMode, mode)
+        layer.coordinate_transformation = getattr(self.trt.ResizeCoordinateTransformation, coordinates)
+        layer.nearest_rounding = getattr(
+            self.trt.ResizeRoundMode, "FLOOR" if coordinates == "ASYMMETRIC" else "HALF_UP"
+        )
+        if coordinates == "ALIGN_CORNERS":  # Its formula divides by zero for an output of one pixel.
+            layer.selector_for_single_pixel = self.trt.ResizeSelector.UPPER
+        self.set_dims(layer, "shape", 1, [*x.shape[:2], *sizes])
+        return self.emit(layer, [*x.shape[:2], *sizes])
+
+    def _with_channels(self, x: Value, channels: int) -> Value:
+        """TensorRT must know the channel count. The reshape fails at run time if the input has another."""
+        if not x.is_float:
+            raise Unsupported(f"TensorRT convolves floats, not {x.dtype.name}")
+        if isinstance(x.shape[1], int) and x.shape[1] != channels:
+            raise Unsupported(f"the kernel takes {channels} channels, not {x.shape[1]}")
+        self.along(x.shape[1:])
+        return self.reshape(x, [x.shape[0], channels, *x.shape[2:]])
+
+    def _padded(self, x: Value, window: Window, fill: float) -> tuple[Value, Window]:
+        """`x` with whatever padding a layer cannot do itself, and the window that is left for the layer."""
+        self.along(x.shape[2:])
+        amounts = window.amounts(x.shape[2:])
+        if dims.is_static(amount for pair in amounts for amount in pair):
+            return x, replace(window, padding=amounts)
+        # Where the stride exceeds the window, SAME's formula goes negative. Only TensorFlow says that this means 0.
+        if window.padding is None and all(np.less_equal(window.strides, window.spans)):
+            return x, window
+        padded = self.pad(x, [(0, 0), (0, 0), *amounts], fill=self.constant(fill, x.dtype) if fill else None)
+        return padded, replace(window, padding=[(0, 0)] * len(amounts))
+
+    def _with_kernel(
+        self, add_layer: Callable[..., Any], x: Value, kernel: Value, maps: int, window: Window, groups: int
+    ) -> Any:
+        """A convolution or deconvolution layer. This is the one place where a kernel reaches TensorRT."""
+        array = None if kernel.array is None else contiguous(kernel.array)
+        weights = self.trt.Weights(self.backend.dtype(kernel.dtype)) if array is None else self.borrow(array)
+        layer = add_layer(self.tensor(x), maps, window.size, weights)
+        if layer is None:  # `emit` says why.
+            return None
+        if array is None:
+            layer.set_input(1, self.tensor(kernel))
+        else:
+            self.weights[layer.name] = array
+        layer.num_groups, layer.dilation_nd = groups, window.dilations
+        self._set_window(layer, window)
+        return layer
+
+    def _set_window(self, layer: Any, window: Window) -> None:
+        layer.stride_nd = window.strides
+        if window.padding is None:
+            layer.padding_mode = self.trt.PaddingMode.SAME_UPPER
+        else:
+            layer.pre_padding, layer.post_padding = zip(*window.padding, strict=True)
+
+    def _dilated(self, kernel: Value, window: Window) -> Value:
+        """The kernel with zeros in the gaps."""
+        if kernel.array is not None:
+            spread = np.zeros([*kernel.array.shape[:2], *window.spans], kernel.dtype)
+            spread[(..., *(slice(None, None, step) for step in window.dilations))] = kernel.array
+            return self.constant(spread)
+        cells = self.reshape(kernel, [dims.product(kernel.shape[:2]), *(n for size in window.size for n in (size, 1))])
+        cells = self.pad(cells, [(0, 0), *((0, n) for step in window.dilations for n in (0, step - 1))])
+        spread_out = self.reshape(cells, [*kernel.shape[:2], *np.multiply(window.size, window.dilations).tolist()])
+        return self.slice(spread_out, [0] * kernel.rank, [*kernel.shape[:2], *window.spans])

@@ -48,6 +48,8 @@ class Reference:
             if self.kind(layer) == "CONSTANT":
                 results: Any = self._net.weights[layer.name]
             else:
+                if layer.name in self._net.weights:  # A kernel that was given as weights.
+                    inputs = [inputs[0], self._net.weights[layer.name]]
                 # Layers compute in float32 and round their results, as TensorRT's kernels do.
                 wide = [x.astype(np.float32) if x is not None and x.dtype in dtypes.FLOATS[1:] else x for x in inputs]
                 results = LAYERS[self.kind(layer)].evaluate(layer, *wide)
