@@ -1,5 +1,6 @@
 """Activation functions."""
 
+from tftrt_dyn.converters.special import log_of_one_plus
 from tftrt_dyn.network import Network, Node, Precision, Value, register_converter
 
 
@@ -31,6 +32,13 @@ def elu(net: Network, node: Node, x: Value) -> Value:
 @register_converter("Selu", precision=Precision.FOLLOWS)
 def selu(net: Network, node: Node, x: Value) -> Value:
     return net.activation("SELU", x, 1.6732632423543772, 1.0507009873554805)
+
+
+@register_converter("Softplus", precision=Precision.FOLLOWS)
+def softplus(net: Network, node: Node, x: Value) -> Value:
+    """In a form that neither overflows for large inputs nor rounds to zero for very negative ones."""
+    wide = net.widened(x)
+    return net.cast(net.maximum(wide, 0) + log_of_one_plus(net, net.unary("EXP", -abs(wide))), x.dtype)
 
 
 @register_converter("Softmax", precision=Precision.FOLLOWS)

@@ -1,11 +1,9 @@
 """Matrix products."""
 
-import math
+from tftrt_dyn.converters.reductions import TERM_LIMITS, sum_of_terms
+from tftrt_dyn.network import Network, Node, Precision, Value, float32, register_converter
 
-from tftrt_dyn.network import Network, Node, Precision, Unsupported, Value, float32, register_converter
-
-INTEGER_LIMITS = "An integer product has at most 2^26 terms, counting the sizes that are known."
-_MOST_INTEGER_TERMS = 1 << 26
+INTEGER_LIMITS = f"For integers: {TERM_LIMITS}"
 
 
 def matrix_product(net: Network, a: Value, b: Value) -> Value:
@@ -14,10 +12,7 @@ def matrix_product(net: Network, a: Value, b: Value) -> Value:
         return net.matmul(a, b)
     inner = [a.shape[-1], b.shape[-2]]
     net.require_dims(inner, inner[::-1], "matrices whose inner sizes agree")  # Or a 1 would broadcast.
-    terms = net.expand_dims(a, -1) * net.expand_dims(b, -3)
-    if (count := math.prod(size for size in terms.shape if isinstance(size, int))) > _MOST_INTEGER_TERMS:
-        raise Unsupported(f"an integer matrix product has at most {_MOST_INTEGER_TERMS} terms, not {count}")
-    return net.reduce("SUM", terms, [-2])
+    return sum_of_terms(net, net.expand_dims(a, -1) * net.expand_dims(b, -3), -2)
 
 
 @register_converter(

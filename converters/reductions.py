@@ -1,13 +1,28 @@
 """Reductions over axes."""
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
-from tftrt_dyn.network import Network, Node, Precision, Unsupported, Value, dims, int64, register_converter
+from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, int64, register_converter
 
 _CONSTANT_AXES = "The axes must be constants."
+# For ops that write out a table of terms and reduce it, which takes time and memory that TensorFlow does not need.
+MOST_TERMS = 1 << 26
+TERM_LIMITS = "At most 2^26 pairs of elements meet, counting the sizes that are known."
+
+
+def check_term_count(shape: Sequence[Dim]) -> None:
+    if (count := math.prod(size for size in shape if isinstance(size, int))) > MOST_TERMS:
+        raise Unsupported(f"it would write out {count} terms, and at most {MOST_TERMS} are allowed")
+
+
+def sum_of_terms(net: Network, terms: Value, axis: int) -> Value:
+    check_term_count(terms.shape)
+    return net.reduce("SUM", terms, [axis])
 
 
 def _axes(x: Value, given: Value) -> list[int]:
