@@ -11,7 +11,7 @@ from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims, dtypes
 from tftrt_dyn.network.dims import Dim, Sym
 from tftrt_dyn.network.dtypes import boolean, float32, int32, int64
-from tftrt_dyn.network.layout import Layout, agreed
+from tftrt_dyn.network.layout import Layout, agreed, followed, is_small
 from tftrt_dyn.network.value import Operand, Value
 
 
@@ -92,12 +92,18 @@ class Elementwise(Layout):
         if a.is_constant and b.is_constant:
             with np.errstate(all="ignore"):
                 return self.constant(BINARY[op](a.array, b.array))
-        if a.array is not None and b.array is not None and op in _ON_DIMS and a.dtype in dtypes.INTEGERS:
+        if a.array is not None and b.array is not None and op in _ON_DIMS and is_small(a) and is_small(b):
             return self.from_dims(_ON_DIMS[op](a.array.astype(object), b.array.astype(object)), a.dtype)
+        for known, other in ((a, b), (b, a)) if op in ("AND", "OR") else ():
+            if known.is_constant and known.size == 1:  # TensorRT fails to build `x & False` and `x | True`.
+                other = self.with_rank(other, len(shape))
+                return self.broadcast_to(known, other.shape) if known.array == (op == "OR") else other
         if a.dtype == boolean and op == "EQUAL":
             return self.unary("NOT", self.binary("XOR", a, b))
         operation = getattr(self.trt.ElementWiseOperation, op)
-        return self._zip([a, b], len(shape), lambda *tensors: self.definition.add_elementwise(*tensors, operation))
+        result = self._zip([a, b], len(shape), lambda *tensors: self.definition.add_elementwise(*tensors, operation))
+        is_offset = op in ("SUM", "SUB") and (a.array is not None or b.array is not None)
+        return followed(result, [a, b], BINARY[op]) if is_offset else result
 
     def equal(self, a: Operand, b: Operand) -> Value:
         return self.binary("EQUAL", a, b)
