@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims
 from tftrt_dyn.network.core import MAX_RANK, Core
 from tftrt_dyn.network.dims import Dim, Sym
-from tftrt_dyn.network.dtypes import int32
+from tftrt_dyn.network.dtypes import INTEGERS, int32
 from tftrt_dyn.network.value import Value
 
 Item = TypeVar("Item")
@@ -27,6 +27,19 @@ def permuted(items: Sequence[Item], order: Sequence[int]) -> list[Item]:
 
 def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
+
+
+def is_small(x: Value) -> bool:
+    """Whether the algebra follows a tensor element by element."""
+    return x.dtype in INTEGERS and dims.is_static(x.shape) and dims.bounds(x.size)[1] <= _MOST_DIMS
+
+
+def followed(result: Value, inputs: Sequence[Value], function: Callable[..., Any]) -> Value:
+    """`result`, which learns its elements from what the numpy `function` makes of those of its inputs."""
+    if result.array is None and all(map(is_small, [result, *inputs])):
+        arrays = [np.array(x.as_dims(), object).reshape(x.shape) for x in inputs]  # type: ignore[arg-type]
+        result.elements = list(np.ravel(function(*arrays)))
+    return result
 
 
 class Layout(Core):
@@ -68,7 +81,7 @@ class Layout(Core):
             raise Unsupported(f"{x} cannot take the shape {list(shape)}")
         if x.array is not None and dims.is_static(shape):
             return self.on_host(x.array.reshape(shape), x.dtype)  # type: ignore[arg-type]
-        return self.emit(self._shuffle(x, shape), shape)
+        return followed(self.emit(self._shuffle(x, shape), shape), [x], np.ravel)
 
     def reshape_inferring(self, x: Value, shape: Sequence[Dim]) -> Value:
         """`reshape`, where one size may be -1, or turn out to be when the network runs."""
@@ -86,11 +99,22 @@ class Layout(Core):
         return layer
 
     def expand_dims(self, x: Value, axis: int) -> Value:
+        if not -x.rank - 1 <= axis <= x.rank:
+            raise Unsupported(f"a new axis {axis} is out of range for rank {x.rank}")
         axis %= x.rank + 1
+        if x.view:  # The new axis is stored in front of the one that it precedes.
+            base, order = x.view
+            at = order[axis] if axis < x.rank else x.rank
+            moved = [other + (other >= at) for other in order]
+            return self.transpose(self.expand_dims(base, at), [*moved[:axis], at, *moved[axis:]])
         return self.reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]])
 
     def squeeze(self, x: Value, axes: Sequence[int]) -> Value:
         dropped = {x.axis(axis) for axis in axes}
+        if x.view:
+            base, order = x.view
+            kept = [order[axis] for axis in range(x.rank) if axis not in dropped]
+            return self.transpose(self.squeeze(base, permuted(order, [*dropped])), [*map(sorted(kept).index, kept)])
         return self.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
     def with_rank(self, x: Value, rank: int) -> Value:
@@ -106,13 +130,14 @@ class Layout(Core):
             raise Unsupported(f"{list(values)} differ in rank")
         columns = zip(*(x.shape for x in values), strict=True)
         shape: list[Any] = [sum(sizes) if at == axis else agreed(sizes) for at, sizes in enumerate(columns)]
-        if all(x.array is not None for x in values):
+        if all(x.is_constant for x in values) or all(x.array is not None and is_small(x) for x in values):
             return self.on_host(np.concatenate([x.array for x in values], axis), values[0].dtype)  # type: ignore[misc]
         self.along([shape[axis]])
         stored, order = self.stored_alike(values)
         layer = self.definition.add_concatenation([self.tensor(x) for x in stored])
         layer.axis = order[axis]
-        return self.transpose(self.emit(layer, permuted(shape, inverse(order))), order)
+        result = self.transpose(self.emit(layer, permuted(shape, inverse(order))), order)
+        return followed(result, values, lambda *arrays: np.concatenate(arrays, axis))
 
     def stack(self, values: Sequence[Value], axis: int) -> Value:
         return self.concat([self.expand_dims(x, axis) for x in values], axis)
@@ -162,8 +187,9 @@ class Layout(Core):
         self, x: Value, amounts: Sequence[tuple[Dim, Dim]], mode: SliceMode = "FILL", fill: Value | None = None
     ) -> Value:
         """`amounts` has a (before, after) pair for each axis."""
-        if x.is_symbolic and mode == "FILL" and fill is None and dims.is_static(np.ravel(amounts)):  # type: ignore[arg-type]
-            return self.on_host(np.pad(x.array, amounts), x.dtype)  # type: ignore[arg-type]
+        if x.is_symbolic and x.rank == 1 and mode == "FILL":  # A shape vector stays on the host.
+            before, after = (self.broadcast_to(fill or self.constant(0, x.dtype), [count]) for count in amounts[0])
+            return self.concat([before, x, after], 0)
         sizes = [before + size + after for size, (before, after) in zip(x.shape, amounts, strict=True)]
         return self.slice(x, [-before for before, _ in amounts], sizes, mode=mode, fill=fill)
 
@@ -207,8 +233,6 @@ class Layout(Core):
     def sequence(self, count: Dim, start: Value, step: Value) -> Value:
         """`start + i * step` for `count` values of i, from two scalars."""
         result = self.iota(count, start.dtype if not start.is_float else int32)
-        if result.is_constant and (start.is_symbolic or step.is_symbolic) and dims.bounds(count)[0] > _MOST_DIMS:
-            result = self.emit(self.definition.add_identity(self.tensor(result)))
         result = result.net.cast(result, start.dtype)
         if not (step.is_constant and step.array == 1):
             result = result * step

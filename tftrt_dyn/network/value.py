@@ -21,6 +21,7 @@ class Value:
 
     `array` holds it on the host while that is possible: a constant, or integers of which some are `Sym`s.
     `view` is a transposition that has not been emitted, and never will be if a later one undoes it.
+    `elements` is what the algebra knows of a few integers that layers compute, such as the 0 in `[i + 1, 0]`.
     """
 
     __array_ufunc__ = None  # Makes `array * value` reach our operators.
@@ -35,6 +36,7 @@ class Value:
     ) -> None:
         self.net: Network = net
         self.dtype, self.shape, self.array, self.view = dtype, tuple(shape), array, view
+        self.elements: list[Dim] | None = None
 
     def __repr__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"
@@ -76,6 +78,8 @@ class Value:
         """The elements of an integer tensor, flattened, for shape arithmetic."""
         if self.array is not None:
             return [item if isinstance(item, Sym) else int(item) for item in self.array.flat]
+        if self.elements is not None:
+            return list(self.elements)
         count = self.size
         if isinstance(count, Sym):
             raise Unsupported("the length of a shape, size or index vector must be known")
