@@ -1,7 +1,8 @@
 """What converters are written in."""
 
 from tftrt_dyn.errors import Unsupported
-from tftrt_dyn.graph.ir import Node
+from tftrt_dyn.graph import loops
+from tftrt_dyn.graph.ir import Graph, Node
 from tftrt_dyn.network import dims, dtypes
 from tftrt_dyn.network.dims import Dim
 from tftrt_dyn.network.dtypes import bfloat16, boolean, float16, float32, int32, int64
@@ -12,6 +13,7 @@ from tftrt_dyn.network.window import Window
 
 __all__ = [
     "Dim",
+    "Graph",
     "Network",
     "Node",
     "Precision",
@@ -26,5 +28,6 @@ __all__ = [
     "float32",
     "int32",
     "int64",
+    "loops",
     "register_converter",
 ]
