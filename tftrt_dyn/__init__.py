@@ -1,1 +1,39 @@
-"""Convert TensorFlow SavedModels to run on TensorRT, with dynamic shapes."""
+"""Convert TensorFlow SavedModels to run on TensorRT, with dynamic shapes. Importing this registers the engine op."""
+
+import sys
+from pathlib import Path
+
+from tftrt_dyn.errors import ConversionError, Unsupported
+from tftrt_dyn.options import ShapeRange, ValueRange
+from tftrt_dyn.runtime import op
+from tftrt_dyn.runtime.background import wait_until_idle
+from tftrt_dyn.runtime.engine import set_strict, stats
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConversionError",
+    "Report",
+    "ShapeRange",
+    "Unsupported",
+    "ValueRange",
+    "analyze",
+    "convert",
+    "register_converter",
+    "set_strict",
+    "stats",
+    "testing",
+    "wait_until_idle",
+]
+
+# The C loader sets this. Its host has TensorFlow linked in, and must not get a second one from Python.
+if hasattr(sys, "tftrt_dyn_in_cpp_host"):
+    op.register(None)
+else:
+    import tensorflow as tf
+
+    op.register(str(Path(tf.sysconfig.get_lib(), "libtensorflow_framework.so.2")))
+
+    from tftrt_dyn import testing
+    from tftrt_dyn.network import register_converter
+    from tftrt_dyn.pipeline import analyze, convert
+    from tftrt_dyn.report import Report

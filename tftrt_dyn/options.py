@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -71,6 +71,15 @@ class Options:
     tolerance: float | None = None
     verify: bool = True
     progress: bool = True
+    build_at_runtime: bool = False
+    max_runtime_plans: int = 4
+
+    @staticmethod
+    def named(given: Mapping[str, Any]) -> Options:
+        known = ["samples", "shapes", "signatures", *(each.name for each in fields(Options))]
+        if unknown := [name for name in given if name not in known]:
+            raise ConversionError(f"There is no option {unknown[0]!r}. The options are {', '.join(known)}.")
+        return Options(**given)
 
     def __post_init__(self) -> None:
         for name, allowed in {"precision": tuple(TOLERANCES), "mode": MODES}.items():
@@ -78,14 +87,10 @@ class Options:
             if choice not in allowed:
                 raise ConversionError(f"{name} must be one of {', '.join(allowed)}; got {getattr(self, name)!r}.")
             object.__setattr__(self, name, choice)
-        for name in ("min_segment_size", "max_batch_size"):
+        for name in ("min_segment_size", "max_batch_size", "max_runtime_plans"):
             number = getattr(self, name)
             is_count = isinstance(number, int | np.integer) and 1 <= number <= LARGEST_DIM
             if not is_count and (name, number) != ("max_batch_size", None):
                 raise ConversionError(f"{name} must be a whole number from 1 to {LARGEST_DIM}; got {number!r}.")
         if self.tolerance is not None and not (isinstance(self.tolerance, int | float) and self.tolerance >= 0):
             raise ConversionError(f"tolerance must be a number, at least 0; got {self.tolerance!r}.")
-
-    @property
-    def allowed_error(self) -> float:
-        return TOLERANCES[self.precision] if self.tolerance is None else self.tolerance

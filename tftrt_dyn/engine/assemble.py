@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import functools
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tftrt_dyn.engine.decisions import decision_inputs
 from tftrt_dyn.engine.manifest import GUARD_NAME, Recipe, input_name, output_name
 from tftrt_dyn.errors import NodeRefused, Unsupported
 from tftrt_dyn.graph.fusions import fuse
 from tftrt_dyn.graph.ir import Graph, Ref, Spec
-from tftrt_dyn.network import Network, Value, dims
+from tftrt_dyn.network import Network, Value, dims, float32
 from tftrt_dyn.network.lowering import numpy_dtype
+
+
+def prepared(graph: Graph, recipe: Recipe, fused: bool = True) -> Graph:
+    """The graph that the converters get: a copy with the recipe's input shapes, and with its patterns fused."""
+    graph = graph.copy()
+    for name, shape in zip(graph.inputs, recipe.shapes, strict=True):
+        graph.nodes[name].outputs = [Spec(graph.spec(Ref(name)).dtype, tuple(shape))]
+    return fuse(graph) if fused else graph
 
 
 class Assembly:
@@ -22,12 +32,13 @@ class Assembly:
     def __init__(self, graph: Graph, recipe: Recipe, fused: bool = True) -> None:
         self.recipe = recipe
         self.net = Network({name: np.dtype(dtype) for name, dtype in recipe.reduced.items()}, recipe.per_example)
-        graph = graph.copy()
-        for name, shape in zip(graph.inputs, recipe.shapes, strict=True):
-            graph.nodes[name].outputs = [Spec(graph.spec(Ref(name)).dtype, tuple(shape))]
-        graph = fuse(graph) if fused else graph
+        graph = self.graph = prepared(graph, recipe, fused)
         arguments = [self._add_input(graph, index) for index in range(len(graph.inputs))]
-        self.outputs: list[Value] = self.net.lower_graph(graph, arguments)
+        watched = list(decision_inputs(graph)) if recipe.finite else []
+        results = self.net.lower_graph(replace(graph, outputs=[*graph.outputs, *watched]), arguments)
+        self.outputs: list[Value] = results[: len(graph.outputs)]
+        if recipe.finite:
+            self._require_finite(results)
         for index, (ref, value) in enumerate(zip(graph.outputs, self.outputs, strict=True)):
             try:
                 dtype = numpy_dtype(graph.spec(ref))
@@ -48,6 +59,19 @@ class Assembly:
         return [
             index for index in range(self.definition.num_inputs) if self.definition.get_input(index).is_shape_tensor
         ]
+
+    @property
+    def has_control_flow(self) -> bool:
+        kind = self.net.trt.ILayer.type.fget
+        layers = map(self.definition.get_layer, range(self.definition.num_layers))
+        return any(kind(layer).name in ("TRIP_LIMIT", "CONDITION") for layer in layers)
+
+    def _require_finite(self, results: list[Any]) -> None:
+        """An input far beyond the samples can overflow float16. A sum is finite only if all its terms are."""
+        floats = [x for x in results if isinstance(x, Value) and x.dtype == float32 and x.array is None]
+        if floats:
+            total = functools.reduce(operator.add, (self.net.reduce("SUM", x, range(x.rank)) for x in floats))
+            self.net.require(abs(total) < np.inf, "finite results")
 
     def _add_input(self, graph: Graph, index: int) -> Value:
         ref = Ref(graph.inputs[index])

@@ -117,6 +117,10 @@ class Backend:
             config.set_runtime_cache(kernel_cache)
         return engine.create_execution_context(config), config
 
+    def is_capturable(self, context: Any, stream: int, has_control_flow: bool) -> bool:
+        """Whether a run needs nothing from the host, so that a CUDA graph can replay it."""
+        return context.is_stream_capturable(stream) if self.is_rtx else not has_control_flow
+
     def explain_refusal(self, error: str, device: int = 0) -> str:
         """What to do when a plan does not build or load on this GPU."""
         if not re.search(r"compute capability|\bsm_?\d|unsupported (gpu|device)", error, re.IGNORECASE):

@@ -18,7 +18,9 @@ from tftrt_dyn.graph.segment import Segment
 from tftrt_dyn.network import dims
 from tftrt_dyn.network.lowering import numpy_dtype
 from tftrt_dyn.runtime.call import call_on_arrays
+from tftrt_dyn.runtime.gpu import GpuExecutor
 from tftrt_dyn.runtime.router import Executor, Router
+from tftrt_dyn.testing.executor import ReferenceExecutor
 
 Arrays = Sequence[np.ndarray]
 _MOST_SAMPLE_SHAPES = 8
@@ -27,7 +29,10 @@ _MOST_SAMPLE_SHAPES = 8
 class BuiltEngine:
     def __init__(self, segment: Segment, variants: Sequence[Variant], seen: Sequence[Arrays] = ()) -> None:
         """`seen` holds inputs that the segment got when the model ran on the samples."""
-        self.segment = segment
+        self.segment, self.variants = segment, variants
+        self.error: float | None = None
+        self.verified_on: str | None = None
+        self.notes: list[str] = []
         self.assemblies = [Assembly(segment.graph, variant.recipe) for variant in variants]
         self.plans: list[bytes] = []
         plans = []
@@ -36,7 +41,7 @@ class BuiltEngine:
             profiles = [
                 derive_profile(segment.inputs, variant.recipe.shapes, held, each, seen) for each in variant.corners
             ]
-            plans.append(Plan(variant.recipe, profiles, held, bool(assembly.net.guards)))
+            plans.append(Plan(variant.recipe, profiles, held, bool(assembly.net.guards), assembly.has_control_flow))
         shapes = dict.fromkeys(tuple(array.shape for array in inputs) for inputs in seen)
         self.entry = EngineEntry(
             name="",
@@ -49,6 +54,8 @@ class BuiltEngine:
 
     def build(self) -> None:
         """Raises `BuildError` if TensorRT does not build a plan."""
+        if len(self.plans) == len(self.assemblies):
+            return
         library = backend.get()
         self.entry.backend, self.entry.backend_version, self.entry.target = (
             library.name,
@@ -59,13 +66,22 @@ class BuiltEngine:
             self.plans.append(build_plan(assembly, plan.profiles))
             plan.asset = Asset.of(self.plans[-1], "plan")
 
+    def gpu_executors(self) -> list[Executor]:
+        pairs = zip(self.entry.plans, self.plans, strict=True)
+        return [GpuExecutor(self.entry, plan, contents, device=0, records=False) for plan, contents in pairs]
+
+    def reference_executors(self) -> list[Executor]:
+        return [ReferenceExecutor(self.entry, assembly) for assembly in self.assemblies]
+
     def run(self, executors: Sequence[Executor], inputs: Arrays) -> list[np.ndarray]:
         """Answer one call, as a loaded model would, with one executor for each plan."""
         return call_on_arrays(Router(self.entry, executors.__getitem__).run, self.entry, inputs)
 
     def _batched_outputs(self, recipe: Recipe) -> list[bool] | None:
         try:
-            trial = Assembly(self.segment.graph, replace(recipe, per_example=True, reduced={}, int8={}), fused=False)
+            trial = Assembly(
+                self.segment.graph, replace(recipe, per_example=True, reduced={}, int8={}, finite=False), fused=False
+            )
         except NodeRefused:
             return None
         return [any(map(dims.uses_batch, value.shape)) for value in trial.outputs]

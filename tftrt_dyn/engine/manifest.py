@@ -77,6 +77,7 @@ class Recipe:
     tf32: bool = True
     reduced: dict[str, str] = field(default_factory=dict)  # Node name to "float16" or "bfloat16".
     int8: dict[str, float] = field(default_factory=dict)  # Node name to the largest magnitude of its data.
+    finite: bool = False  # Whether a result that overflowed sends the call to TensorFlow.
 
 
 @dataclass
@@ -85,6 +86,7 @@ class Plan:
     profiles: list[Profile]
     shape_inputs: list[int]  # Inputs whose values TensorRT reads on the host.
     guarded: bool  # Whether there is an output GUARD_NAME, which is false when TensorFlow must answer.
+    has_control_flow: bool = False
     asset: Asset | None = None
 
 
@@ -114,12 +116,16 @@ class EngineEntry:
             return Profile([ShapeRange(**r) for r in item["shapes"]], [ValueRange(**r) for r in item["values"]])
 
         def plan(item: Any) -> Plan:
-            profiles = [profile(each) for each in item["profiles"]]
-            return Plan(Recipe(**item["recipe"]), profiles, item["shape_inputs"], item["guarded"], asset(item["asset"]))
+            parts: dict[str, Any] = {"recipe": Recipe(**item["recipe"]), "asset": asset(item["asset"])}
+            return Plan(**item | parts | {"profiles": [profile(each) for each in item["profiles"]]})
 
         parsed: dict[str, Any] = {key: asset(data[key]) for key in ("segment", "weights")}
         parsed["plans"] = [plan(item) for item in data["plans"]]
         return EngineEntry(**data | parsed)
+
+    @property
+    def shape_inputs(self) -> list[int]:
+        return sorted({index for plan in self.plans for index in plan.shape_inputs})
 
     @property
     def checksum(self) -> str:

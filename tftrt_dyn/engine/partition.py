@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ import tensorflow as tf
 from tftrt_dyn.engine.assemble import Assembly
 from tftrt_dyn.engine.manifest import Recipe
 from tftrt_dyn.engine.ranges import Corners, Inputs, Point, RangeFinder
-from tftrt_dyn.engine.survey import Fact, Survey
+from tftrt_dyn.engine.survey import Fact, Survey, common_spec
 from tftrt_dyn.errors import NodeRefused
 from tftrt_dyn.graph import bodies
 from tftrt_dyn.graph.ir import Graph, Ref, Spec
@@ -51,9 +51,13 @@ class Partition:
             self._layouts = list(layouts.values())
         self._settle()
 
-    def exclude(self, node: str, reason: str) -> None:
-        self._excluded[node] = reason
+    def exclude(self, nodes: Iterable[str], reason: str) -> None:
+        self._excluded |= dict.fromkeys(nodes, reason)
         self._settle()
+
+    def spec(self, ref: Ref) -> Spec:
+        """A tensor's type, with every dim that the model or the converters know."""
+        return common_spec([survey.facts[ref].spec for survey in self._surveys])
 
     def variants(self, segment: Segment) -> list[Variant]:
         found: dict[str, Variant] = {}

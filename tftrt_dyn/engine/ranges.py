@@ -33,6 +33,15 @@ class Inputs:
     samples: list[Feed] = field(default_factory=list)
     ranges: list[dict[str, Range]] = field(default_factory=list)  # One dict for each profile asked for.
 
+    def add_samples(self, samples: Sequence[Feed]) -> None:
+        """Signatures that share a graph usually get the same samples, which should count once."""
+
+        def same(a: Feed, b: Feed) -> bool:
+            return all(np.array_equal(a[name], b[name]) for name in a)
+
+        if len(samples) != len(self.samples) or not all(map(same, samples, self.samples)):
+            self.samples += samples
+
     def spec(self, graph: Graph, name: str) -> Spec:
         """The signature's spec, with a rank where only the samples or ranges give one."""
         spec = graph.spec(Ref(name))

@@ -94,6 +94,12 @@ class Survey:
                 if self._guess is not None:
                     raise NodeRefused(node.name, str(error).partition(" for '{{node")[0]) from None
         for ref, fact in zip(node.refs, results, strict=True):
+            # Where TensorFlow cannot tell a size, the op most often keeps that of an input declared alike.
+            if self._guess is not None and None in (fact.spec.shape or ()) and not node.bodies:
+                alike = (
+                    x for x, at in zip(inputs, node.inputs, strict=True) if graph.spec(at).shape == fact.spec.shape
+                )
+                fact, self.guessed = Fact(Spec(fact.spec.dtype, next(alike, fact).spec.shape)), True
             self._record_native(ref, fact)
 
     def _walk_bodies(self, node: Node, arguments: list[Fact]) -> list[Fact]:
@@ -101,7 +107,7 @@ class Survey:
             for body in node.bodies:
                 self._walk(body, [Fact(spec, value if self._guess is not None else None) for spec, value in arguments])
             branches = ([self.facts[ref].spec for ref in body.outputs] for body in node.bodies)
-            return [Fact(_common(specs)) for specs in zip(*branches, strict=True)]
+            return [Fact(common_spec(specs)) for specs in zip(*branches, strict=True)]
         condition, body = node.bodies
         native = dict(self.native)
         carried = [
@@ -113,7 +119,7 @@ class Survey:
             self._walk(body, carried)
             after = [self.facts[ref].spec for ref in body.outputs]
             relaxed = [
-                _common([fact.spec, spec], declared)
+                common_spec([fact.spec, spec], declared)
                 for fact, spec, declared in zip(carried, after, node.outputs, strict=True)
             ]
             if relaxed == [fact.spec for fact in carried]:
@@ -135,7 +141,7 @@ def fill_in(shape: Sequence[int | None], guess: int) -> tuple[int, ...]:
     return tuple(guess if size is None else size for size in shape)
 
 
-def _common(specs: Sequence[Spec], declared: Spec | None = None) -> Spec:
+def common_spec(specs: Sequence[Spec], declared: Spec | None = None) -> Spec:
     """What holds for all of `specs`, keeping what the model `declared` of them."""
     shapes = [spec.shape for spec in specs if spec.shape is not None]
     if len(shapes) < len(specs) or len({len(shape) for shape in shapes}) > 1:

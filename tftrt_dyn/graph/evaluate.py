@@ -45,6 +45,9 @@ def _eager_attr(attr: Any) -> Any:
 
 def infer(node: Node, inputs: Sequence[Spec], values: Sequence[np.ndarray | None]) -> list[Spec]:
     """A node's output shapes for these inputs. Raises ValueError if TensorFlow finds them incompatible."""
+    declared = node.outputs[0].shape if node.outputs else None
+    if node.op == "LookupTableFindV2" and declared is not None and inputs[1].shape is not None:
+        return [Spec(node.outputs[0].dtype, (*inputs[1].shape, *declared[len(inputs[1].shape) :]))]
     opaque = any(not spec.dtype.is_numpy_compatible for spec in inputs)
     takes_refs = any(arg.is_ref for arg in ops.op_def(node.op).input_arg)
     if not inputs or opaque or takes_refs or node.bodies or node.pinned or ops.called_functions(node.attrs):

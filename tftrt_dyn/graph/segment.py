@@ -53,6 +53,15 @@ def find_segments(graph: Graph, native: Container[str]) -> Iterator[Segment]:
                 yield from find_segments(body, native)
 
 
+def head_of(segment: Segment, count: int) -> Segment:
+    """The first `count` nodes, as a segment whose outputs are the tensors that later nodes read."""
+    members = segment.members[:count]
+    read = {*segment.graph.outputs, *(ref for node in segment.members[count:] for ref in node.inputs)}
+    return _extract(
+        segment.parent, members, {ref for ref in read if segment.parent.spec(ref).dtype.is_numpy_compatible}
+    )
+
+
 def _extract(parent: Graph, members: list[Node], crossing: set[Ref]) -> Segment:
     inside = Graph({node.name: node for node in members}).copy()
     graph = Graph(outputs=[ref for node in members for ref in node.refs if ref in crossing])

@@ -23,6 +23,7 @@ class Call:
     stream: int | None = None
     scratch: Callable[[int], int] | None = None
     on_host: Sequence[int] = ()  # Those of the inputs that are in host memory all the same.
+    owner: object = None  # Keeps the inputs alive, if nobody else does.
 
 
 def host_array(pointer: int, dtype: np.dtype, shape: Shape) -> np.ndarray:

@@ -9,6 +9,8 @@ from cuda.bindings import driver
 
 from tftrt_dyn.errors import Fallback
 
+ALIGNMENT = 256  # What TensorRT asks of every tensor's address.
+
 
 def check(result: tuple[Any, ...]) -> Any:
     """The value of a driver call, which returns its status first."""
@@ -32,3 +34,54 @@ def compute_capability(device: int) -> tuple[int, int]:
     major = check(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
     minor = check(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
     return major, minor
+
+
+@functools.cache
+def primary_context(device: int) -> Any:
+    """The context that TensorFlow and TensorRT use too. It is kept for the life of the process."""
+    return check(driver.cuDevicePrimaryCtxRetain(device))
+
+
+@functools.cache
+def device_of(stream: int) -> int:
+    """Also proves that `stream` is a stream."""
+    check(driver.cuCtxPushCurrent(check(driver.cuStreamGetCtx(stream))))
+    try:
+        return int(check(driver.cuCtxGetDevice()))
+    finally:
+        driver.cuCtxPopCurrent()
+
+
+class OnDevice:
+    """A reusable `with` block in which a device is current."""
+
+    def __init__(self, device: int) -> None:
+        self._context = primary_context(device)
+
+    def __enter__(self) -> None:
+        driver.cuCtxPushCurrent(self._context)
+
+    def __exit__(self, *_: object) -> None:
+        driver.cuCtxPopCurrent()
+
+
+class Buffer:
+    """Device memory, or pinned host memory, that grows on demand and forgets its contents when it does."""
+
+    def __init__(self, pinned: bool = False) -> None:
+        self.address = self.size = 0
+        self._pinned = pinned
+
+    def reserve(self, size: int) -> int:
+        if size > self.size or not self.address:
+            # Doubling keeps reallocation, which stalls the whole device, rare. A huge block gets no slack.
+            size = max(size, min(2 * self.size, size + (256 << 20)), ALIGNMENT)
+            self.free()
+            allocated = driver.cuMemHostAlloc(size, 0) if self._pinned else driver.cuMemAlloc(size)
+            self.address, self.size = int(check(allocated)), size
+        return self.address
+
+    def free(self) -> None:
+        if self.address:
+            (driver.cuMemFreeHost if self._pinned else driver.cuMemFree)(self.address)
+        self.address = self.size = 0

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
 
 import numpy as np
 from cuda.bindings import driver
 
-from tftrt_dyn.runtime.call import Call, host_array
+from tftrt_dyn.engine.manifest import EngineEntry
+from tftrt_dyn.runtime.call import Call, Shape, host_array
 from tftrt_dyn.runtime.cuda import check
 
 
@@ -28,3 +30,16 @@ def write_output(call: Call, index: int, array: np.ndarray) -> None:
     else:
         check(driver.cuMemcpyHtoDAsync(pointer, array.ctypes.data, array.nbytes, call.stream))
         check(driver.cuStreamSynchronize(call.stream))
+
+
+def snapshot(call: Call, entry: EngineEntry) -> Call:
+    """A call on host copies of the inputs, for use after `call` has ended."""
+    return _holding([read_input(call, index, np.dtype(dtype)).copy() for index, dtype in enumerate(entry.input_dtypes)])
+
+
+def zeros(shapes: Sequence[Shape], entry: EngineEntry) -> Call:
+    return _holding([np.zeros(shape, dtype) for shape, dtype in zip(shapes, entry.input_dtypes, strict=True)])
+
+
+def _holding(arrays: Sequence[np.ndarray]) -> Call:
+    return Call(tuple(x.shape for x in arrays), [x.ctypes.data for x in arrays], lambda *_: 0, owner=arrays)

@@ -17,7 +17,7 @@ class Executor(Protocol):
     """Runs one plan: on a GPU, or as the reference."""
 
     def execute(self, call: Call, profile: int, values: tuple[Shape, ...]) -> None:
-        """`values` holds the contents of the plan's shape inputs. Raises `Fallback` if it has no answer."""
+        """`values` holds the contents of the entry's shape inputs. Raises `Fallback` if it has no answer."""
 
 
 class Route(NamedTuple):
@@ -29,7 +29,7 @@ class Route(NamedTuple):
 class Router:
     def __init__(self, entry: EngineEntry, executor_for: Callable[[int], Executor]) -> None:
         self._entry, self._executor_for = entry, executor_for
-        self._shape_inputs = sorted({index for plan in entry.plans for index in plan.shape_inputs})
+        self._shape_inputs = entry.shape_inputs
         self._route = functools.lru_cache(4096)(functools.partial(_find_route, entry, self._shape_inputs))
 
     def values(self, call: Call) -> tuple[Shape, ...]:

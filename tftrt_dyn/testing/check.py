@@ -122,9 +122,7 @@ def assert_same(got: np.ndarray, want: np.ndarray, rtol: float, atol: float, lab
 
 
 def _executors(engine: BuiltEngine) -> dict[str, Sequence[Executor]]:
-    found: dict[str, Sequence[Executor]] = {
-        "the reference executor": [ReferenceExecutor(engine.entry, each) for each in engine.assemblies]
-    }
+    found: dict[str, Sequence[Executor]] = {"the reference executor": engine.reference_executors()}
     if cuda.device_count():
         found["the GPU"] = engine.gpu_executors()
     return found

@@ -1,0 +1,82 @@
+"""What end-to-end tests share: convert a model, and compare it with the original."""
+
+import contextlib
+import gc
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+import tftrt_dyn
+from tftrt_dyn.engine.verify import relative_error
+from tftrt_dyn.runtime import cuda
+
+DEFAULT = "serving_default"
+
+
+def engines_running():
+    """Real engines on a GPU, and otherwise the reference executor."""
+    return contextlib.nullcontext() if cuda.device_count() else tftrt_dyn.testing.reference_executor()
+
+
+def save(function, path, **specs):
+    """Save `function`, with TensorSpecs by argument name, as a model's default signature."""
+    module = tf.Module()
+    traced = tf.function(function, autograph=False).get_concrete_function(
+        **{name: tf.TensorSpec.from_spec(spec, name) for name, spec in specs.items()}
+    )
+    module.captured = list(traced.variables)
+    tf.saved_model.save(module, str(path), traced)
+    return path
+
+
+def call(model, feed, key=DEFAULT):
+    results = model.signatures[key](**{name: tf.constant(value) for name, value in feed.items()})
+    return {name: np.asarray(tensor) for name, tensor in results.items()}
+
+
+def stats_of(path):
+    return [each for each in tftrt_dyn.stats() if Path(each.model) == Path(path)]
+
+
+def assert_close(got, wanted, tolerance):
+    """Lists of output dicts agree: integers exactly, and floats within a share of each output's range."""
+    for name in wanted[0]:
+        assert [out[name].dtype for out in got] == [out[name].dtype for out in wanted], name
+        error = relative_error([[out[name]] for out in got], [[out[name]] for out in wanted])
+        assert error <= tolerance, f"{name} differs by {error:.3g} of its range"
+
+
+def convert_and_compare(source, feeds, *, engines=1, whole=True, tolerance=1e-4, samples=True, **options):
+    """Convert the SavedModel at `source`, run it on `feeds` with no fallback, and compare it with TensorFlow's CPU.
+
+    `feeds` is a list of dicts, or {signature: list}. `engines` is their number in each signature (None: at least
+    one). With `whole`, no computing node stays in TensorFlow. `samples` is True for the feeds themselves.
+    TF32 is off, so that float32 results are comparable. Returns the report.
+    """
+    feeds = feeds if isinstance(feeds, dict) else {DEFAULT: feeds}
+    destination = Path(f"{source}_trt")
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        options = {"min_segment_size": 1, "progress": False, "overwrite": True} | options
+        report = tftrt_dyn.convert(source, destination, samples=feeds if samples is True else samples, **options)
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(True)
+    for key in feeds:
+        signature = report.signatures[key]
+        assert not (whole and signature.native_ops), str(report)
+        assert len(signature.engines) == engines if engines is not None else signature.engines, str(report)
+
+    with tf.device("/CPU:0"):
+        original = tf.saved_model.load(str(source))
+        wanted = {key: [call(original, feed, key) for feed in each] for key, each in feeds.items()}
+    converted = tf.saved_model.load(str(destination))
+    with engines_running():
+        for key, each in feeds.items():
+            assert_close([call(converted, feed, key) for feed in each], wanted[key], tolerance)
+    counters = stats_of(destination)
+    assert sum(each.engine_calls for each in counters) >= sum(map(len, feeds.values())), counters
+    assert not any(each.fallbacks for each in counters), counters
+    del original, converted
+    gc.collect()
+    return report

@@ -1,0 +1,50 @@
+"""How large each float tensor of a segment gets, when TensorFlow runs it on the samples."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import tensorflow as tf
+
+from tftrt_dyn.graph.ir import Graph, Ref, Spec, constant, make_node
+from tftrt_dyn.graph.oracle import oracle
+
+
+@dataclass
+class Magnitudes:
+    largest: dict[Ref, float] = field(default_factory=dict)  # Over all samples.
+    typical: dict[Ref, float] = field(default_factory=dict)  # The mean of each sample's largest.
+    all_finite: bool = True
+
+
+def measure_magnitudes(graph: Graph, feeds: Sequence[Sequence[np.ndarray]]) -> Magnitudes:
+    """Tensors inside loops and branches cannot be observed, and have no entry."""
+    graph = graph.copy()
+    used = graph.used()
+    refs = [ref for node in graph if node.value is None for ref in node.refs if ref in used]
+    refs = [ref for ref in refs if graph.spec(ref).dtype == tf.float32]
+    flat, axis = (
+        graph.add(constant("tftrt_dyn/flat", [-1], tf.int32)),
+        graph.add(constant("tftrt_dyn/axis", 0, tf.int32)),
+    )
+
+    def add(ref: Ref, op: str, *more: Ref) -> Ref:
+        return graph.add(
+            make_node(f"{ref.node}/{op}{ref.port}_range", op, [ref, *more], [Spec(tf.float32)], T=tf.float32)
+        )
+
+    # Reducing inside the graph lets TensorFlow free each tensor at once.
+    peaks = [add(add(add(ref, "Abs"), "Reshape", flat), "Max", axis) for ref in refs]
+    rows = []
+    if feeds and refs:
+        with oracle(graph, peaks) as run:
+            for feed in feeds:
+                with contextlib.suppress(tf.errors.OpError):  # Verification reports it.
+                    rows.append(np.maximum(run(dict(zip(graph.inputs, feed, strict=True))), 0))
+    if not rows:
+        return Magnitudes()
+    largest, typical = (dict(zip(refs, pick(rows, 0).tolist(), strict=True)) for pick in (np.max, np.mean))
+    return Magnitudes(largest, typical, all(np.isfinite(largest.get(ref, 0)) for ref in graph.outputs))

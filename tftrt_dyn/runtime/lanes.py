@@ -1,0 +1,174 @@
+"""Lanes: an execution context with the memory to serve one call at a time."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+
+from cuda.bindings import driver
+
+from tftrt_dyn.errors import Fallback, GuardFailed
+from tftrt_dyn.runtime import staging
+from tftrt_dyn.runtime.call import Call, Shape
+from tftrt_dyn.runtime.context import Binding, Context, Slot
+from tftrt_dyn.runtime.cuda import ALIGNMENT, Buffer, check
+from tftrt_dyn.runtime.loaded_plan import LoadedPlan
+
+
+class Lane:
+    """`start` queues a call's work, and `finish` hands over its outputs. Calls on host tensors overlap between.
+
+    A lane serves either host tensors, on a stream of its own, or the GPU tensors of one TensorFlow stream.
+    """
+
+    def __init__(self, plan: LoadedPlan, profile: int, stream: int | None, specialise: bool = False) -> None:
+        self._own_stream = int(check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        self._stream = self._own_stream if stream is None else stream
+        self._cuda_stream = driver.CUstream(self._stream)
+        self._guarded = plan.plan.guarded
+        self._device, self._pinned = Buffer(), Buffer(pinned=True)
+        self._graph = None
+        self._pointed: Binding | None = None
+        self._results: list[tuple[int, int, int]] = []  # What `finish` copies: to where, from where, how much.
+        try:
+            self._context = Context(plan, profile, self._stream, specialise)
+        except Fallback:
+            driver.cuStreamDestroy(self._own_stream)
+            raise
+
+    @property
+    def size(self) -> int:
+        return self._device.size
+
+    def record(self, call: Call, values: tuple[Shape, ...]) -> None:
+        """Compile for the shapes of `call`, which has host tensors, and capture the run as one CUDA graph.
+
+        The lane then serves only those shapes. The graph uses the lane's own memory, so callers' addresses may change.
+        """
+        stream = self._own_stream
+        binding = self._bind_to_own_memory(call, values, stream)
+        staging.upload(call, binding, self._pinned.reserve(binding.total_bytes), self._device.address, stream)
+        self._context.enqueue(stream)
+        check(driver.cuStreamSynchronize(stream))
+        if not self._context.is_capturable(stream):
+            return
+        check(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        try:
+            self._context.enqueue(stream)
+        finally:
+            captured = driver.cuStreamEndCapture(stream)
+        graph = check(captured)
+        self._graph = check(driver.cuGraphInstantiate(graph, 0))
+        check(driver.cuGraphDestroy(graph))
+        check(driver.cuGraphUpload(self._graph, stream))
+        check(driver.cuStreamSynchronize(stream))
+
+    def start(self, call: Call, values: tuple[Shape, ...]) -> None:
+        if call.stream is None:
+            self._start_from_host(call, values)
+        elif self._graph:
+            self._start_graph_on_gpu(call, values)
+        else:
+            self._start_in_place(call, values)
+
+    def finish(self, call: Call) -> None:
+        if call.stream is None or self._guarded:
+            check(driver.cuStreamSynchronize(self._cuda_stream))
+        if self._guarded and not ctypes.c_bool.from_address(self._guard).value:
+            raise GuardFailed
+        for copy in self._results if call.stream is None else ():
+            staging.copy(*copy)
+
+    def _bind_to_own_memory(self, call: Call, values: tuple[Shape, ...], stream: int) -> Binding:
+        binding = self._context.bind(call.shapes, values, stream)
+        if binding is not self._pointed:
+            start = self._device.reserve(binding.total_bytes + binding.workspace_bytes)
+            slots = binding.inputs + binding.outputs
+            self._context.point(slots, [start + slot.offset for slot in slots], start + binding.total_bytes)
+            self._pointed = binding
+        return binding
+
+    def _launch(self) -> None:
+        if self._graph:
+            check(driver.cuGraphLaunch(self._graph, self._cuda_stream))
+        else:
+            self._context.enqueue(self._stream)
+
+    def _start_from_host(self, call: Call, values: tuple[Shape, ...]) -> None:
+        binding = self._bind_to_own_memory(call, values, self._stream)
+        pinned, device, split = self._pinned.reserve(binding.total_bytes), self._device.address, binding.input_bytes
+        staging.upload(call, binding, pinned, device, self._cuda_stream)
+        self._launch()
+        check(driver.cuMemcpyDtoHAsync(pinned + split, device + split, binding.total_bytes - split, self._cuda_stream))
+        outputs = self._without_guard(binding.outputs)
+        self._results = [
+            (call.allocate(slot.position, slot.shape), pinned + slot.offset, slot.size) for slot in outputs
+        ]
+        if self._guarded:
+            self._guard = pinned + binding.outputs[-1].offset
+        self._copy_late_outputs(call)
+
+    def _start_graph_on_gpu(self, call: Call, values: tuple[Shape, ...]) -> None:
+        binding, device = self._bind_to_own_memory(call, values, self._stream), self._device.address
+        for slot in binding.inputs:
+            self._copy(device + slot.offset, call.pointers[slot.position], slot.size)
+        self._launch()
+        for slot in self._without_guard(binding.outputs):
+            self._copy(call.allocate(slot.position, slot.shape), device + slot.offset, slot.size)
+        if self._guarded:
+            self._fetch_guard(device + binding.outputs[-1].offset)
+
+    def _start_in_place(self, call: Call, values: tuple[Shape, ...]) -> None:
+        """TensorRT works on TensorFlow's tensors and in TensorFlow's memory."""
+        assert call.scratch
+        binding = self._context.bind(call.shapes, values, self._stream)
+        outputs = self._without_guard(binding.outputs)
+        slots = binding.inputs + binding.outputs
+        given = [call.pointers[slot.position] for slot in binding.inputs]
+        given += [call.allocate(slot.position, slot.shape) for slot in outputs] + [0] * self._guarded
+        # Empty tensors have no address, and slices of larger ones may not be aligned.
+        used = [
+            at if at and not at % ALIGNMENT else call.scratch(slot.size) for at, slot in zip(given, slots, strict=True)
+        ]
+        moved = [(index, slot.size) for index, slot in enumerate(slots) if given[index] and used[index] != given[index]]
+        self._context.point(slots, used, call.scratch(binding.workspace_bytes))
+        self._pointed = None
+        for index, size in moved:
+            if index < len(binding.inputs):
+                self._copy(used[index], given[index], size)
+        self._context.enqueue(self._stream)
+        for index, size in moved:
+            if index >= len(binding.inputs):
+                self._copy(given[index], used[index], size)
+        if self._guarded:
+            self._fetch_guard(used[-1])
+        self._copy_late_outputs(call)
+
+    def _without_guard(self, outputs: Sequence[Slot]) -> Sequence[Slot]:
+        return outputs[:-1] if self._guarded else outputs
+
+    def _fetch_guard(self, address: int) -> None:
+        self._guard = self._pinned.reserve(1)
+        self._copy(self._guard, address, 1)
+
+    def _copy_late_outputs(self, call: Call) -> None:
+        for index in self._context.late_outputs:
+            address, shape, size = self._context.late_output(index)
+            self._copy(call.allocate(index, shape), address, size)
+
+    def _copy(self, to: int, source: int, size: int) -> None:
+        if size:
+            check(driver.cuMemcpyAsync(to, source, size, self._cuda_stream))
+
+    def drain(self) -> None:
+        """Wait out whatever a failed call has queued, before its tensors go away."""
+        driver.cuStreamSynchronize(self._cuda_stream)
+
+    def close(self) -> None:
+        self.drain()
+        if self._graph:
+            driver.cuGraphExecDestroy(self._graph)
+        self._context.close()
+        self._device.free()
+        self._pinned.free()
+        driver.cuStreamDestroy(self._own_stream)

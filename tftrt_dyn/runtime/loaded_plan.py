@@ -1,0 +1,63 @@
+"""A plan, deserialised on one GPU."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from tftrt_dyn.engine import backend
+from tftrt_dyn.engine.manifest import GUARD_NAME, EngineEntry, Plan, input_name, output_name
+from tftrt_dyn.errors import Fallback
+from tftrt_dyn.runtime import cuda, disk_cache
+
+
+class LoadedPlan:
+    """Make and use it only while its device is current."""
+
+    def __init__(self, entry: EngineEntry, plan: Plan, contents: bytes, device: int) -> None:
+        self.entry, self.plan, self.device = entry, plan, device
+        library = self.backend = backend.get(entry.backend)
+        here = library.name, library.version, library.target(device)
+        if (built := (entry.backend, entry.backend_version, entry.target)) != here:
+            raise Fallback(
+                "stale",
+                "its plan was built by {} {} (GPU: {}), and this is {} {} (GPU: {}). Convert the model again".format(
+                    *built, *here
+                ),
+            )
+        self._runtime = library.trt.Runtime(library.logger)
+        self._runtime.engine_host_code_allowed = False
+        library.take_error()
+        self.engine = self._runtime.deserialize_cuda_engine(contents)
+        if self.engine is None:
+            raise self._failure()
+        self.outputs = [(output_name(index), dtype) for index, dtype in enumerate(entry.output_dtypes)]
+        self.outputs += [(GUARD_NAME, "bool")] * plan.guarded
+        self._cache_key = f"{plan.asset} {here} {cuda.compute_capability(device)} {cuda.driver.cuDriverGetVersion()}"
+        saved = disk_cache.read(self._cache_key)
+        self._kernels, self._saved_size = library.create_kernel_cache(self.engine, saved), len(saved)
+        self._saving = threading.Lock()
+
+    def reads_on_host(self, index: int) -> bool:
+        return self.engine.get_tensor_location(input_name(index)).name == "HOST"
+
+    def create_context(self, specialise: bool) -> tuple[Any, Any]:
+        context, config = self.backend.create_context(self.engine, self._kernels, specialise)
+        if context is None:
+            raise self._failure()
+        return context, config
+
+    def save_kernels(self) -> None:
+        """Keep the compiled kernels for the next process."""
+        if self._kernels is not None:
+            with self._saving:
+                contents = memoryview(self._kernels.serialize())
+                if contents.nbytes != self._saved_size:
+                    self._saved_size = contents.nbytes
+                    disk_cache.write(self._cache_key, contents)
+
+    def _failure(self) -> Fallback:
+        error = self.backend.take_error()
+        if "memory" in error.lower():
+            return Fallback("out_of_memory", f"the GPU has no room for it: {error}")
+        return Fallback("load_failed", self.backend.explain_refusal(error, self.device))

@@ -1,0 +1,130 @@
+"""Register the engine op and the weights op, with Python functions as their kernels."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import sys
+from ctypes import CFUNCTYPE, c_void_p
+from typing import Any, NamedTuple
+
+from tftrt_dyn.errors import Fallback
+from tftrt_dyn.runtime import c_api
+from tftrt_dyn.runtime.c_api import CApi
+from tftrt_dyn.runtime.kernels import EngineKernel, Kernel, WeightsKernel
+
+ENGINE_OP, WEIGHTS_OP = "TftrtDynEngine", "TftrtDynWeights"
+_CODES = {"damaged": c_api.DATA_LOSS, "out_of_memory": c_api.RESOURCE_EXHAUSTED}
+
+
+class _Op(NamedTuple):
+    name: str
+    kernel: type[Kernel]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attrs: tuple[str, ...]
+    on_host: tuple[str, ...]
+
+
+# Converted models hold these definitions, so they may only gain attributes with defaults.
+_OPS = (
+    _Op(
+        ENGINE_OP,
+        EngineKernel,
+        ("manifest: string", "inputs: Tin", "shape_inputs: Tshape"),
+        ("answered: bool", "outputs: Tout"),
+        (
+            "engine: string",
+            "checksum: string",
+            "shape_positions: list(int)",
+            "Tin: list(type) >= 0",
+            "Tshape: list(type) >= 0",
+            "Tout: list(type)",
+        ),
+        ("manifest", "shape_inputs", "answered"),
+    ),
+    _Op(
+        WEIGHTS_OP,
+        WeightsKernel,
+        ("manifest: string",),
+        ("weights: T",),
+        (
+            "file: string",
+            "checksum: string",
+            "offsets: list(int)",
+            "ranks: list(int)",
+            "sizes: list(int)",
+            "T: list(type)",
+        ),
+        ("manifest",),
+    ),
+)
+
+
+def register(library: str | None) -> None:
+    """`library` is as for `CApi`. A second registration would abort the process, so a reload does nothing."""
+    if hasattr(sys, "tftrt_dyn_registered"):
+        return
+    api = sys.tftrt_dyn_registered = CApi(library)  # type: ignore[attr-defined]
+    lib = api.lib
+    status = lib.TF_NewStatus()
+    unknown_shapes = ctypes.cast(lib.TF_ShapeInferenceContextSetUnknownShape, c_void_p)
+    for op in _OPS:
+        builder = lib.TF_NewOpDefinitionBuilder(op.name.encode())
+        for part, specs in {"Input": op.inputs, "Output": op.outputs, "Attr": op.attrs}.items():
+            for spec in specs:
+                getattr(lib, f"TF_OpDefinitionBuilderAdd{part}")(builder, spec.encode())
+        lib.TF_OpDefinitionBuilderSetShapeInferenceFunction(builder, unknown_shapes)
+        lib.TF_RegisterOpDefinition(builder, status)
+        api.check(status)
+        for device in ("CPU", "GPU") if api.has_gpu_kernels else ("CPU",):
+            builder = lib.TF_NewKernelBuilder(op.name.encode(), device.encode(), *_callbacks(api, op, device == "GPU"))
+            for name in op.on_host:
+                lib.TF_KernelBuilder_HostMemory(builder, name.encode())
+            lib.TF_RegisterKernelBuilder(f"{op.name}{device}".encode(), builder, status)
+            api.check(status)
+    lib.TF_DeleteStatus(status)
+
+
+def _callbacks(api: CApi, op: _Op, on_gpu: bool) -> list[Any]:
+    lib, is_finalizing = api.lib, sys.is_finalizing
+    kernels: dict[int, Kernel] = {}
+    handles = itertools.count(1)
+
+    def fail(report: Any, context: int, status: int, error: BaseException) -> None:
+        is_fallback = isinstance(error, Fallback)
+        code = _CODES.get(getattr(error, "reason", ""), c_api.FAILED_PRECONDITION) if is_fallback else c_api.INTERNAL
+        message = f"tftrt_dyn: {error.reason}: {error}" if isinstance(error, Fallback) else f"tftrt_dyn: {error!r}"
+        lib.TF_SetStatus(status, code, message.encode(errors="replace"))
+        report(context, status)
+
+    # No exception may reach ctypes, which would drop it and let the op succeed.
+    def create(construction: int) -> int:
+        status, handle = lib.TF_NewStatus(), next(handles)
+        try:
+            kernels[handle] = op.kernel(api, construction, status, on_gpu)
+        except BaseException as error:
+            fail(lib.TF_OpKernelConstruction_Failure, construction, status, error)
+        lib.TF_DeleteStatus(status)
+        return handle
+
+    def compute(handle: int, context: int) -> None:
+        status = lib.TF_NewStatus()
+        try:
+            kernels[handle].compute(context, status)
+        except BaseException as error:
+            fail(lib.TF_OpKernelContext_Failure, context, status, error)
+        lib.TF_DeleteStatus(status)
+
+    def delete(handle: int) -> None:
+        if (kernel := kernels.pop(handle, None)) and not is_finalizing():
+            kernel.close()
+
+    callbacks = [
+        CFUNCTYPE(c_void_p, c_void_p)(create),
+        CFUNCTYPE(None, c_void_p, c_void_p)(compute),
+        CFUNCTYPE(None, c_void_p)(delete),
+    ]
+    for callback in callbacks:  # TensorFlow may call them for as long as the process lives.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))
+    return callbacks
