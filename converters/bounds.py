@@ -40,3 +40,11 @@ def per_axis(x: Value, vector: Value, what: str) -> list[Dim]:
     if len(items) != x.rank:
         raise Unsupported(f"{what} must have one entry for each of {x.rank} axes, not {len(items)}")
     return items
+
+
+def checked_broadcast(net: Network, x: Value, shape: Sequence[Dim]) -> Value:
+    if len(shape) < x.rank:
+        raise Unsupported(f"{x} cannot be broadcast to rank {len(shape)}")
+    for have, want in zip(reversed(x.shape), reversed(shape), strict=False):
+        net.require(net.dims_equal((have - 1) * (have - want), 0), "sizes that are 1 or the wanted ones")
+    return net.broadcast_to(x, shape)

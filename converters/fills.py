@@ -1,6 +1,6 @@
 """Ops that make a tensor from a few numbers, or repeat one."""
 
-from tftrt_dyn.converters.bounds import lengths, per_axis
+from tftrt_dyn.converters.bounds import checked_broadcast, lengths, per_axis
 from tftrt_dyn.network import (
     Network,
     Node,
@@ -19,6 +19,11 @@ def fill(net: Network, node: Node, shape: Value, value: Value) -> Value:
     return net.broadcast_to(net.reshape(value, []), lengths(net, shape.as_dims()))
 
 
+@register_converter("Empty", precision=Precision.FOLLOWS)
+def empty(net: Network, node: Node, shape: Value) -> Value:
+    return net.full(lengths(net, shape.as_dims()), 0, node["dtype"])
+
+
 @register_converter("ZerosLike", "OnesLike", precision=Precision.FOLLOWS)
 def constant_like(net: Network, node: Node, x: Value) -> Value:
     return net.full(x.shape, node.op == "OnesLike", x.dtype)
@@ -26,12 +31,7 @@ def constant_like(net: Network, node: Node, x: Value) -> Value:
 
 @register_converter("BroadcastTo", precision=Precision.FOLLOWS)
 def broadcast_to(net: Network, node: Node, x: Value, shape: Value) -> Value:
-    sizes = lengths(net, shape.as_dims())
-    if len(sizes) < x.rank:
-        raise Unsupported(f"{x} cannot be broadcast to rank {len(sizes)}")
-    for have, want in zip(reversed(x.shape), reversed(sizes), strict=False):
-        net.require(net.dims_equal((have - 1) * (have - want), 0), "sizes that are 1 or the wanted ones")
-    return net.broadcast_to(x, sizes)
+    return checked_broadcast(net, x, lengths(net, shape.as_dims()))
 
 
 @register_converter("Tile", precision=Precision.FOLLOWS)
@@ -57,3 +57,11 @@ def range_(net: Network, node: Node, start: Value, limit: Value, delta: Value) -
         return net.sequence(*lengths(net, [distance]), start, delta)
     net.require_dims([0, 1], [distance, step], what)
     return net.sequence(dims.ceil_div(dims.maximum(distance, 0), dims.maximum(step, 1)), start, delta)
+
+
+@register_converter("LinSpace")
+def lin_space(net: Network, node: Node, start: Value, stop: Value, num: Value) -> Value:
+    [count] = num.as_dims()
+    net.require_dims([1], [count], "at least one number")
+    count, gaps = dims.maximum(count, 1), dims.maximum(count - 1, 1)
+    return net.select(net.iota(count) < gaps, net.sequence(count, start, (stop - start) / gaps), stop)

@@ -14,10 +14,13 @@ def gather(net: Network, node: Node, x: Value, indices: Value, axis: Value | Non
     if not 0 <= batch <= min(at, indices.rank):
         raise Unsupported(f"batch_dims must be at most the axis and the rank of the indices, not {batch}")
     require_indices(net, indices, [x.shape[at]])
-    if not batch:
-        return net.gather(x, indices, at)
+    return batched_gather(net, x, indices, at, batch) if batch else net.gather(x, indices, at)
+
+
+def batched_gather(net: Network, x: Value, indices: Value, at: int, batch: int) -> Value:
+    """Gather along the axis `at`, where `x` and `indices` share their first `batch` axes."""
     for have, want in zip(indices.shape[:batch], x.shape, strict=False):
-        net.along([have - want])
+        net.require(net.dims_equal(have, want), "indices for each item of the batch")
     # GatherND reads the axis that follows the batch, so the axes in between go behind it, and come back after.
     picked = net.gather_nd(net.move_axis(x, at, batch), net.expand_dims(indices, -1), batch)
     end = indices.rank + at - batch

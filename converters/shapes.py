@@ -1,6 +1,8 @@
 """Ops that read a tensor's shape."""
 
-from tftrt_dyn.network import Network, Node, Precision, Value, int32, register_converter
+import itertools
+
+from tftrt_dyn.network import Network, Node, Precision, Value, dims, int32, register_converter
 
 
 @register_converter("Shape", "ShapeN", precision=Precision.FOLLOWS)
@@ -16,3 +18,14 @@ def size(net: Network, node: Node, x: Value) -> Value:
 @register_converter("Rank", precision=Precision.FOLLOWS)
 def rank(net: Network, node: Node, x: Value) -> Value:
     return net.constant(x.rank, int32)
+
+
+@register_converter("BroadcastArgs")
+def broadcast_args(net: Network, node: Node, first: Value, second: Value) -> Value:
+    sizes = []
+    for a, b in itertools.zip_longest(first.as_dims()[::-1], second.as_dims()[::-1], fillvalue=1):
+        net.require(net.dims_equal((a - 1) * (b - 1) * (a - b), 0), "shapes that broadcast")
+        # Sizes that broadcast are equal, or one of them is 1.
+        known = [size for size in (a, b) if a == b or (isinstance(size, int) and size != 1)]
+        sizes.append(known[0] if known else a * b if 1 in (a, b) else dims.minimum(dims.maximum(a, b), a * b))
+    return net.from_dims(sizes[::-1], first.dtype)

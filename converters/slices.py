@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tftrt_dyn.converters.bounds import lengths, per_axis
-from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, register_converter
+from tftrt_dyn.converters.bounds import checked_broadcast, lengths, per_axis
+from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, int64, register_converter
 
 
 class Span(NamedTuple):
@@ -28,8 +28,29 @@ def slice_(net: Network, node: Node, x: Value, begin: Value, size: Value) -> Val
 @register_converter("StridedSlice", precision=Precision.FOLLOWS)
 def strided_slice(net: Network, node: Node, x: Value, begin: Value, end: Value, strides: Value) -> Value:
     spans, shape = _parse(net, node, x, begin, end, strides)
-    taken = _take(net, x, spans)
-    return net.reshape(taken, shape)
+    return net.reshape(_take(net, x, spans), shape)
+
+
+@register_converter("TensorStridedSliceUpdate", precision=Precision.FOLLOWS)
+def strided_slice_update(
+    net: Network, node: Node, x: Value, begin: Value, end: Value, strides: Value, update: Value
+) -> Value:
+    spans, shape = _parse(net, node, x, begin, end, strides)
+    update = net.reshape(checked_broadcast(net, update, shape), [span.size for span in spans])
+    if update.size == 0:
+        return x
+    # Each element of `x` looks up its place in the update, so nothing is ever written out of bounds.
+    covered = net.constant(True)
+    for axis, (span, length) in enumerate(zip(spans, x.shape, strict=True)):
+        if span != (0, length, 1):
+            step = dims.maximum(dims.maximum(span.stride, -span.stride), 1)
+            offset = (net.iota(length, int64) - span.start) * dims.if_negative(span.stride, -1, 1)
+            at = offset // step
+            inside = net.equal(at * step, offset) & (at > -1) & (at < span.size)
+            covered = covered & net.reshape(inside, [length, *[1] * (x.rank - 1 - axis)])
+            spare = [(0, int(other == axis and dims.bounds(span.size)[0] < 1)) for other in range(x.rank)]
+            update = net.gather(net.pad(update, spare), net.select(inside, at, 0), axis)
+    return net.select(covered, update, x)
 
 
 def _parse(
@@ -66,6 +87,12 @@ def _parse(
 
 def _span(net: Network, first: Dim | None, last: Dim | None, stride: Dim, length: Dim) -> Span:
     """Python's `first:last:stride`."""
+    if net.in_body and first is not None and last is not None and isinstance(stride, int) and stride > 0:
+        # No size may depend on a loop's counter, so a moving window such as x[i:i + 3] is not clamped.
+        width = last - first
+        if dims.uses_data(first) and not dims.uses_data(width):
+            net.require_dims([0, first, last], [first, last, length], "a window that lies inside the tensor")
+            return Span(first, dims.ceil_div(dims.maximum(width, 0), stride), stride)
     step = dims.maximum(stride, -stride)
     net.require_dims([1], [step], "a stride that is not 0")
     step = dims.maximum(step, 1)
