@@ -14,6 +14,7 @@ from tftrt_dyn.network.dims import Atom, Dim, Sym
 from tftrt_dyn.network.scopes import Scopes
 from tftrt_dyn.network.value import Operand, Value
 
+_LARGEST_SHAPE_INPUT = 64
 _REFUSAL = "inside a loop or branch a tensor's shape must not depend on data or on the counter"
 
 
@@ -29,11 +30,26 @@ def storage(x: Value) -> Value:
     return x.storage if isinstance(x, Padded) else x
 
 
+def _could_hold_sizes(tensor: Any) -> bool:
+    return tensor.dtype.name in ("INT32", "INT64") and math.prod(tensor.shape) <= _LARGEST_SHAPE_INPUT
+
+
 class Capacities(Scopes):
     def _materialise(self, value: Value) -> Any:
         if isinstance(value, Padded):
             raise Unsupported(f"{_REFUSAL}, other than in elementwise ops, gathers, slices, sorts and reductions")
         return super()._materialise(value)
+
+    def computed_on_device(self, numbers: Value) -> Value:
+        """The same integers. TensorRT traces sizes back to the inputs and wants those on the host; here it stops."""
+        return self.reshape(self.cumsum(self.reshape(numbers, [numbers.size, 1]), 1), numbers.shape)
+
+    def _elements_of(self, value: Value) -> Any:
+        self.tensor(value)
+        inputs = map(self.definition.get_input, range(self.definition.num_inputs))
+        data = {x.name for x in inputs if not _could_hold_sizes(x)}
+        from_data = self._reaches(value, data) and not self.varies_in_body(value)
+        return super()._elements_of(self.computed_on_device(value) if from_data else value)
 
     def varies(self, size: Dim) -> bool:
         """Whether a size depends on the data of the loops and branches being added."""
