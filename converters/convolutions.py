@@ -6,12 +6,12 @@ from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value,
 LIMITS = "Floats; the kernel's shape must be known."
 
 
-def _kernel(net: Network, node: Node, filters: Value, channels: Dim) -> tuple[Value, Window, int]:
+def kernel_of(net: Network, node: Node, filters: Value, channels: Dim) -> tuple[Value, Window, int]:
     """TensorRT's kernel, window and group count for `filters`, on an input with this many channels."""
     *size, depth, maps = (filters.static_dim(axis, "the kernel's shape") for axis in range(filters.rank))
     if not depth or not maps:
         raise Unsupported(f"the kernel {filters} is empty")
-    if node.op.startswith("Depthwise"):
+    if "Depthwise" in node.op:
         filters, groups = net.reshape(filters, [*size, 1, depth * maps]), depth
     else:
         groups = channels // depth if isinstance(channels, int) else node.get("groups", 1)
@@ -23,7 +23,7 @@ def _kernel(net: Network, node: Node, filters: Value, channels: Dim) -> tuple[Va
 @register_converter("Conv2D", "Conv3D", "DepthwiseConv2dNative", precision=Precision.HEAVY, limits=LIMITS)
 def convolution(net: Network, node: Node, x: Value, filters: Value) -> Value:
     x = channels_first(net, node, x)
-    return in_layout(net, node, net.convolution(x, *_kernel(net, node, filters, x.shape[1])))
+    return in_layout(net, node, net.convolution(x, *kernel_of(net, node, filters, x.shape[1])))
 
 
 @register_converter("Conv", precision=Precision.HEAVY, limits=LIMITS)
@@ -43,7 +43,7 @@ def convolution_with_batch_axes(net: Network, node: Node, x: Value, filters: Val
 def transposed_convolution(net: Network, node: Node, shape: Value, filters: Value, x: Value) -> Value:
     x, given = channels_first(net, node, x), shape.as_dims()
     batch, channels, sizes = (x.shape[0], filters.shape[-2], given) if len(given) == 2 else by_role(node, given)
-    kernel, window, groups = _kernel(net, node, filters, channels)
+    kernel, window, groups = kernel_of(net, node, filters, channels)
     y = net.deconvolution(x, kernel, window, sizes, groups)
     wanted, found = [batch, channels, *window.positions(sizes)], [*y.shape[:2], *x.shape[2:]]
     require_equal(net, wanted, found, "an output shape that convolves to the input's")

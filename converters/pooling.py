@@ -6,8 +6,19 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from tftrt_dyn.converters.windows import by_role, channels_first, in_layout, spatial, taps, window_of
-from tftrt_dyn.network import Network, Node, Precision, Unsupported, Value, Window, dtypes, int64, register_converter
+from tftrt_dyn.converters.windows import by_role, channels_first, in_layout, patches, spatial, window_of
+from tftrt_dyn.network import (
+    Network,
+    Node,
+    Precision,
+    Unsupported,
+    Value,
+    Window,
+    dims,
+    dtypes,
+    int32,
+    register_converter,
+)
 
 
 def _window(node: Node, size: Sequence[int], strides: Sequence[int]) -> Window:
@@ -32,7 +43,8 @@ def max_pool(net: Network, node: Node, x: Value, *geometry: Value) -> Value:
     window = _window(node, size, strides)
     if x.is_float:
         return in_layout(net, node, net.pool("MAX", x, window))
-    return in_layout(net, node, functools.reduce(net.maximum, taps(net, x, window, dtypes.lowest(x.dtype))))
+    cells = patches(net, net.move_axis(x, 1, -1), window, dtypes.lowest(x.dtype))
+    return in_layout(net, node, net.move_axis(net.reduce("MAX", cells, [-2]), -1, 1))
 
 
 def _max_across_channels(net: Network, node: Node, x: Value, size: list[int], strides: list[int]) -> Value:
@@ -43,23 +55,15 @@ def _max_across_channels(net: Network, node: Node, x: Value, size: list[int], st
     return net.reduce("MAX", net.reshape(x, [batch, channels // depth, depth, *sizes]), [2])
 
 
-@register_converter("MaxPoolWithArgmax", limits="Floats.")
+@register_converter("MaxPoolWithArgmax")
 def max_pool_with_argmax(net: Network, node: Node, x: Value) -> tuple[Value, Value]:
-    if not x.is_float:
-        raise Unsupported(f"the input must be a float, not {x.dtype.name}")
-    window = _window(node, node["ksize"], node["strides"])
+    window, last = _window(node, node["ksize"], node["strides"]), dtypes.highest(int32)
     shape = x.shape if node["include_batch_in_index"] else (1, *x.shape[1:])
-    places = net.reshape(net.iota(shape[0] * shape[1] * shape[2] * shape[3], int64), shape)
-    values, indices = (
-        taps(net, channels_first(net, node, each), window, fill) for each, fill in [(x, -np.inf), (places, -1)]
-    )
-    best, where = values[0], indices[0]
-    for value, index in zip(values[1:], indices[1:], strict=True):
-        better = (value > best) | (where < 0)  # The first of equal cells wins, but padding never does.
-        best, where = net.select(better, value, best), net.select(better, index, where)
-    return in_layout(net, node, best), in_layout(
-        net, node, net.cast(net.broadcast_to(where, best.shape), node["Targmax"])
-    )
+    places = patches(net, net.reshape(net.iota(dims.product(shape)), shape), window, last)
+    cells = patches(net, x, window, dtypes.lowest(x.dtype))
+    best = net.reduce("MAX", cells, [3], keep_dims=True)
+    first = net.reduce("MIN", net.select(cells < best, last, places), [3])
+    return net.squeeze(best, [3]), net.cast(first, node["Targmax"])
 
 
 @register_converter("Dilation2D", limits="Floats; the kernel's height and width must be known.")
@@ -67,12 +71,9 @@ def grey_dilation(net: Network, node: Node, x: Value, filters: Value) -> Value:
     if not x.is_float:
         raise Unsupported(f"the input must be a float, not {x.dtype.name}")
     size = [filters.static_dim(axis, "the kernel's size") for axis in (0, 1)]
-    cells = taps(net, channels_first(net, node, x), window_of(node, size, dilations=node["rates"]), -np.inf)
-    heights = net.reshape(filters, [len(cells), filters.shape[2], 1, 1])
-    best = net.constant(ml_dtypes.finfo(x.dtype).min, x.dtype)  # What a window that sees only padding gives.
-    for index, cell in enumerate(cells):
-        best = net.maximum(best, cell + net.narrow(heights, 0, index, 1))
-    return in_layout(net, node, best)
+    cells = patches(net, x, window_of(node, size, dilations=node["rates"]), -np.inf)
+    best = net.reduce("MAX", cells + net.reshape(filters, [dims.product(size), filters.shape[2]]), [3])
+    return net.maximum(best, ml_dtypes.finfo(x.dtype).min)  # What a window that sees only padding gives.
 
 
 @register_converter("LRN")

@@ -21,14 +21,16 @@ def target_sizes(images: Value, size: Value) -> list[Dim]:
     return sizes
 
 
-def as_float(net: Network, size: Dim) -> Value:
-    return net.cast(net.from_dims(size), float32)
+def ratio(node: Node, length: Dim, count: Dim) -> tuple[Dim, Dim]:
+    """Input pixels for each output pixel, as a numerator and a denominator."""
+    corner = dims.clamp(count - 1, 0, 1) if node["align_corners"] else 0
+    return length - corner, count - corner
 
 
 def scale(net: Network, node: Node, length: Dim, count: Dim) -> Value:
-    """Input pixels for each output pixel, in float32."""
-    corner = dims.clamp(count - 1, 0, 1) if node["align_corners"] else 0
-    return as_float(net, length - corner) / as_float(net, count - corner)
+    """`ratio` in float32, as TensorFlow has it."""
+    numerator, denominator = (net.cast(net.from_dims(size), float32) for size in ratio(node, length, count))
+    return numerator / denominator
 
 
 def positions(net: Network, node: Node, length: Dim, count: Dim) -> Value:
@@ -39,9 +41,16 @@ def positions(net: Network, node: Node, length: Dim, count: Dim) -> Value:
 
 @register_converter("ResizeBilinear", precision=Precision.FOLLOWS)
 def resize_bilinear(net: Network, node: Node, images: Value, size: Value) -> Value:
-    pixels = net.move_axis(net.cast(images, net.float), -1, 1)  # TensorFlow returns float32 whatever comes in.
-    kind = "ALIGN_CORNERS" if node["align_corners"] else "HALF_PIXEL" if node["half_pixel_centers"] else "ASYMMETRIC"
-    return net.move_axis(net.resize(pixels, target_sizes(images, size), "LINEAR", kind), 1, -1)  # type: ignore[arg-type]
+    pixels = net.cast(images, net.float)  # TensorFlow returns float32 whatever comes in.
+    return bilinear(net, pixels, size, node["align_corners"], node["half_pixel_centers"])
+
+
+def bilinear(net: Network, images: Value, size: Value, corners: bool, centres: bool = False) -> Value:
+    pixels, sizes = net.move_axis(images, -1, 1), target_sizes(images, size)
+    resized = net.resize(
+        pixels, sizes, "LINEAR", "ALIGN_CORNERS" if corners else "HALF_PIXEL" if centres else "ASYMMETRIC"
+    )
+    return net.move_axis(resized, 1, -1)
 
 
 @register_converter("ResizeNearestNeighbor", precision=Precision.FOLLOWS)

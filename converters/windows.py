@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from tftrt_dyn.network import Dim, Network, Node, Unsupported, Value, Window
+import numpy as np
+
+from tftrt_dyn.network import Dim, Network, Node, Unsupported, Value, Window, dims
 
 Item = TypeVar("Item")
 
@@ -51,13 +53,16 @@ def window_of(
     return Window(size, steps, spatial(node, dilations, "the dilations"), padding)
 
 
-def taps(net: Network, x: Value, window: Window, fill: float = 0) -> list[Value]:
-    """For each cell of the window in row-major order, all that it passes over. `x` has its channels first."""
-    starts: list[list[Dim]] = [[0, 0]]
-    for size, dilation, (before, _) in zip(window.size, window.dilations, window.amounts(x.shape[2:]), strict=True):
-        starts = [[*start, cell * dilation - before] for start in starts for cell in range(size)]
-    shape, outside = [*x.shape[:2], *window.positions(x.shape[2:])], net.constant(fill, x.dtype)
-    return [net.slice(x, start, shape, [1, 1, *window.strides], "FILL", outside) for start in starts]
+def patches(net: Network, x: Value, window: Window, fill: float = 0) -> Value:
+    """[batch, *sizes, channels] to [batch, *positions, cells, channels], with the cells in row-major order."""
+    batch, *sizes, channels = x.shape
+    counts, rank = window.positions(sizes), len(sizes)
+    x = net.pad(x, [(0, 0), *window.amounts(sizes), (0, 0)], fill=net.constant(fill, x.dtype))
+    for axis in reversed(range(rank)):
+        starts = net.expand_dims(net.iota(counts[axis]) * window.strides[axis], 1)
+        x = net.gather(x, starts + np.arange(window.size[axis]) * window.dilations[axis], axis + 1)
+    x = net.transpose(x, [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1])
+    return net.reshape(x, [batch, *counts, dims.product(window.size), channels])
 
 
 def require_equal(net: Network, sizes: Sequence[Dim], others: Sequence[Dim], what: str) -> None:

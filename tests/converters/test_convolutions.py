@@ -107,7 +107,25 @@ def test_generic_op(mode):
         grouped = ops.Conv(input=x[:, 0], filter=kernel(3, 3, 1, 4), strides=[1, 2, 1, 1], padding="SAME", groups=2)
         return grouped, ops.Conv(input=x, filter=kernel(2, 2, 2, 2, 3), strides=[1] * 5, padding="VALID")
 
-    check_converter(function, VOLUMES, mode)
+    def oracle(x):
+        grouped = tf.nn.conv2d(x[:, 0], kernel(3, 3, 1, 4), [2, 1], "SAME")
+        return grouped, tf.nn.conv3d(x, kernel(2, 2, 2, 2, 3), [1] * 5, "VALID")
+
+    check_converter(function, VOLUMES, mode, oracle=oracle)
+
+
+def test_forms_fused_with_mirror_padding(mode):
+    def function(x):
+        common = {"input": x, "paddings": [[0, 0], [1, 2], [2, 0], [0, 0]], "filter": kernel(3, 3, 4, 2)}
+        common |= {"strides": [1, 2, 1, 1], "padding": "VALID"}
+        return [
+            ops.FusedPadConv2D(mode="REFLECT", **common),
+            ops.FusedResizeAndPadConv2D(size=[11, 8], mode="SYMMETRIC", **common),
+            ops.FusedResizeAndPadConv2D(size=[6, 13], mode="REFLECT", resize_align_corners=True, **common),
+        ]
+
+    check_converter(function, [x[:1] for x in IMAGES], mode)
+    check_converter(function, IMAGES, mode, refused="batch size must be 1")
 
 
 def test_generic_op_with_two_batch_axes(mode):

@@ -68,7 +68,7 @@ def rounding_matters(length, count):
 
 
 def test_nearest_picks_tensorflows_pixel_where_rounding_matters():
-    pairs = [pair for pair in rng("nearest").integers(2, 200, (2000, 2)).tolist() if rounding_matters(*pair)][:80]
+    pairs = [pair for pair in rng("nearest").integers(2, 200, (2400, 2)).tolist() if rounding_matters(*pair)][:80]
     assert len(pairs) == 80
     feeds = [
         (np.arange(height * width, dtype=np.float32).reshape(1, height, width, 1), np.int32([rows, columns]))

@@ -96,7 +96,7 @@ class Spatial(Reduction):
         """`x` with whatever padding a layer cannot do itself, and the window that is left for the layer."""
         self.along(x.shape[2:])
         amounts = window.amounts(x.shape[2:])
-        if dims.is_static(amount for pair in amounts for amount in pair):
+        if all(isinstance(amount, int) and amount >= 0 for pair in amounts for amount in pair):
             return x, replace(window, padding=amounts)
         # Where the stride exceeds the window, SAME's formula goes negative. Only TensorFlow says that this means 0.
         if window.padding is None and all(np.less_equal(window.strides, window.spans)):

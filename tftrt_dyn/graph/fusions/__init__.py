@@ -6,9 +6,10 @@ until `prune` finds them unused.
 
 from collections.abc import Callable
 
+from tftrt_dyn.graph.fusions.dilation import fuse_dilation
 from tftrt_dyn.graph.ir import Graph
 
-PASSES: list[Callable[[Graph], None]] = []
+PASSES: list[Callable[[Graph], None]] = [fuse_dilation]
 
 
 def fuse(graph: Graph) -> Graph:
