@@ -69,6 +69,7 @@ class Partition:
 
     def _settle(self) -> None:
         """Cut segments, and leave out nodes until each segment converts on its own."""
+        causes: dict[str, str] = {}  # Leaving out a node can give its neighbours a second, less telling reason.
         while True:
             self.native = dict(self._excluded)
             self._surveys = []
@@ -77,6 +78,7 @@ class Partition:
                     Survey(self._graph, [Fact(spec) for spec in specs.values()], self.native, self._mode)
                 )
                 self.native = self._surveys[-1].native
+            causes = self.native | causes
             if any(survey.native != self.native for survey in self._surveys):
                 self._excluded = self.native
                 continue
@@ -95,6 +97,7 @@ class Partition:
                     self.segments.append(segment)
                     self._assemblies.append(assemblies[0])
             if not refusals:
+                self.native = {name: causes.get(name, reason) for name, reason in self.native.items()}
                 return
             self._excluded |= refusals
 

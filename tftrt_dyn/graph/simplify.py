@@ -41,8 +41,8 @@ class _Simplifier:
                 self.moved[Ref(node.name)] = self.result.add(constant(node.name + "/frozen", known[node.name]))
             else:
                 self._visit(node)
-        self.result.outputs = graph.outputs
-        self.result.redirect(self.moved)  # Also mends TF1 loops' back edges.
+        # Only once for each ref: where a loop lost a variable, an output's new port is another's old one.
+        self.result.outputs = [self.moved.get(ref, ref) for ref in graph.outputs]
         self.result.effects = self._controls(graph.effects, graph.outputs)
         self.result.prune()
 
