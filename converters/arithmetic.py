@@ -3,6 +3,7 @@
 import functools
 import operator
 
+from tftrt_dyn.converters.comparisons import require_equal
 from tftrt_dyn.network import Network, Node, Precision, Value, register_converter
 
 
@@ -81,6 +82,5 @@ def cross(net: Network, node: Node, a: Value, b: Value) -> Value:
     def rotated(x: Value, steps: int) -> Value:
         return net.gather(x, net.constant([(axis + steps) % 3 for axis in range(3)]), -1)
 
-    lengths = [a.shape[-1], b.shape[-1]]
-    net.require_dims([3, 3, *lengths], [*lengths, 3, 3], "vectors of length 3")
+    require_equal(net, [a.shape[-1], b.shape[-1]], [3, 3], "vectors of length 3")
     return rotated(a, 1) * rotated(b, 2) - rotated(a, 2) * rotated(b, 1)

@@ -1,6 +1,6 @@
 """Checks. They become guards, so a call that fails one reaches TensorFlow's own op, which raises its own error."""
 
-from tftrt_dyn.converters.comparisons import is_finite
+from tftrt_dyn.converters.comparisons import is_finite, require_equal
 from tftrt_dyn.network import Network, Node, Precision, Unsupported, Value, register_converter
 
 
@@ -26,5 +26,5 @@ def ensure_shape(net: Network, node: Node, x: Value) -> Value:
     if len(node["shape"]) != x.rank:
         raise Unsupported(f"it needs {what}, and {x} was given")
     shape = [have if want is None else want for have, want in zip(x.shape, node["shape"], strict=True)]
-    net.require_dims([*x.shape, *shape], [*shape, *x.shape], what)
+    require_equal(net, x.shape, shape, what)
     return net.reshape(x, shape)

@@ -1,6 +1,7 @@
 """Log-probabilities, cross-entropies and ranks of classes."""
 
-from tftrt_dyn.converters.comparisons import is_finite
+from tftrt_dyn.converters.bounds import require_indices
+from tftrt_dyn.converters.comparisons import is_finite, require_equal
 from tftrt_dyn.network import Network, Node, Value, int64, register_converter
 
 
@@ -13,8 +14,7 @@ def _log_probabilities(net: Network, logits: Value) -> Value:
 
 def _is_label(net: Network, scores: Value, labels: Value) -> Value:
     """A mask in the shape of `scores`, true at each row's label."""
-    rows = [scores.shape[0], labels.shape[0]]
-    net.require_dims(rows, rows[::-1], "one label for each row")
+    require_equal(net, scores.shape[:1], labels.shape, "one label for each row")
     return net.equal(net.expand_dims(labels, 1), net.iota(scores.shape[1], labels.dtype))
 
 
@@ -34,7 +34,7 @@ def cross_entropy(net: Network, node: Node, logits: Value, labels: Value) -> lis
 
 @register_converter("SparseSoftmaxCrossEntropyWithLogits", limits="TensorFlow handles a call with an unknown label.")
 def sparse_cross_entropy(net: Network, node: Node, logits: Value, labels: Value) -> list[Value]:
-    net.require((labels >= 0) & (labels < logits.shape[1]), "labels that name a class")
+    require_indices(net, labels, logits.shape[1:])
     logs, is_label = _log_probabilities(net, logits), _is_label(net, logits, labels)
     loss = -net.reduce("SUM", net.select(is_label, logs, 0), [1])
     gradient = net.unary("EXP", logs) - net.cast(is_label, logs.dtype)

@@ -1,11 +1,11 @@
 """Comparisons, logic and selection."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tftrt_dyn.network import Network, Node, Precision, Value, boolean, dims, register_converter
+from tftrt_dyn.network import Dim, Network, Node, Precision, Value, boolean, dims, register_converter
 
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "Equal": lambda x, y: x.net.equal(x, y),
@@ -17,10 +17,15 @@ _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
 }
 
 
+def require_equal(net: Network, sizes: Sequence[Dim], others: Sequence[Dim], what: str) -> None:
+    """For sizes that TensorFlow wants equal, where TensorRT would broadcast or reshape without complaint."""
+    net.require_dims([*sizes, *others], [*others, *sizes], what)
+
+
 @register_converter(*_COMPARISONS)
 def compare(net: Network, node: Node, x: Value, y: Value) -> Value:
     comparison = _COMPARISONS[node.op]
-    if (gaps := x - y if x.array is not None and y.array is not None and x.dtype.kind == "i" else None) is not None:
+    if any(each.is_symbolic for each in (x, y)) and (gaps := x - y).array is not None:
         # Dims often compare alike for every input, as in `size >= 0`. Try each sign that their gaps can have.
         low, high = np.sign([dims.bounds(gap) for gap in gaps.as_dims()]).reshape(-1, 2).T
         signs = net.constant([low, np.clip(0, low, high), high], x.dtype)

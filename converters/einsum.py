@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tftrt_dyn.converters.comparisons import require_equal
 from tftrt_dyn.converters.matmul import INTEGER_LIMITS, matrix_product
 from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, register_converter
 
@@ -66,9 +67,8 @@ def _reduced(net: Network, term: _Term, needed: str) -> _Term:
     summed = [axis for axis, label in enumerate(labels) if label not in needed or labels.index(label) < axis]
     for axis in summed:
         if (first := labels.index(labels[axis])) < axis:
-            sizes = [x.shape[first], x.shape[axis]]
-            net.require_dims(sizes, sizes[::-1], "equal sizes for a repeated label")
-            x = _on_diagonal(net, x, first, axis, sizes[0])
+            require_equal(net, [x.shape[first]], [x.shape[axis]], "equal sizes for a repeated label")
+            x = _on_diagonal(net, x, first, axis, x.shape[first])
     total = net.cast(net.reduce("SUM", net.widened(x), summed), x.dtype) if summed else x
     return _Term(total, _among(labels, needed))
 
@@ -87,8 +87,7 @@ def _product(net: Network, a: _Term, b: _Term, output: str) -> _Term:
     if place(b, a) < place(a, b):
         a, b, inner = b, a, _without(b.labels, output)
     if len(inner) > 1:  # Merging them would hide a mismatch.
-        left_sizes, right_sizes = a.sizes(inner), b.sizes(inner)
-        net.require_dims(left_sizes + right_sizes, right_sizes + left_sizes, "equal sizes for each label")
+        require_equal(net, a.sizes(inner), b.sizes(inner), "equal sizes for each label")
     shared = _among(output, _among(a.labels, b.labels))
     rows, columns = _without(a.labels, b.labels), _without(b.labels, a.labels)
     # The left operand's own axes are never merged: all but the last broadcast, as batch axes.

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+from tftrt_dyn.converters.comparisons import require_equal
 from tftrt_dyn.converters.reductions import TERM_LIMITS, sum_of_terms
 from tftrt_dyn.network import Network, Node, Precision, Value, float32, register_converter
 
@@ -10,8 +11,7 @@ def matrix_product(net: Network, a: Value, b: Value) -> Value:
     """As `net.matmul`. TensorRT multiplies no integer matrices, so their terms are written out and summed."""
     if a.is_float:
         return net.matmul(a, b)
-    inner = [a.shape[-1], b.shape[-2]]
-    net.require_dims(inner, inner[::-1], "matrices whose inner sizes agree")  # Or a 1 would broadcast.
+    require_equal(net, [a.shape[-1]], [b.shape[-2]], "matrices whose inner sizes agree")
     return sum_of_terms(net, net.expand_dims(a, -1) * net.expand_dims(b, -3), -2)
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tftrt_dyn.converters.bounds import integer
 from tftrt_dyn.network import Network, Node, Unsupported, Value, float32, register_converter
 
 
@@ -65,34 +66,32 @@ def fake_quant(net: Network, node: Node, x: Value, *limits: Value) -> Value:
 
 
 @register_converter(
-    "QuantizeAndDequantize",
     "QuantizeAndDequantizeV2",
     "QuantizeAndDequantizeV3",
     "QuantizeAndDequantizeV4",
     limits="float32 only. num_bits must be a constant.",
 )
-def quantize_and_dequantize(net: Network, node: Node, x: Value, *given: Value) -> Value:
-    bits = given[2].as_constant("num_bits").item() if len(given) == 3 else node["num_bits"]
+def quantize_and_dequantize(
+    net: Network, node: Node, x: Value, low: Value, high: Value, num_bits: Value | None = None
+) -> Value:
+    bits = node["num_bits"] if num_bits is None else integer(num_bits, "num_bits")
     if x.dtype != float32 or not 0 < bits < 62:
         raise Unsupported(f"it takes float32 and 1 to 61 bits, not {x.dtype.name} and {bits}")
     signed = node["signed_input"]
-    grid = symmetric_grid(
-        net, *_range(net, node, x, given), *levels(bits, signed, signed and node.get("narrow_range", False))
-    )
+    grid = symmetric_grid(net, *_range(net, node, x, low, high), *levels(bits, signed, signed and node["narrow_range"]))
     level = (grid.clamp(net, x) if node["range_given"] else x) * grid.per_unit
     half_up = node.get("round_mode") == "HALF_UP"
     return (net.unary("FLOOR", level + 0.5) if half_up else net.unary("ROUND", level)) * grid.step
 
 
-def _range(net: Network, node: Node, x: Value, given: tuple[Value, ...]) -> tuple[Value, Value]:
+def _range(net: Network, node: Node, x: Value, low: Value, high: Value) -> tuple[Value, Value]:
     """The ends of the range to quantise, shaped to broadcast against `x`."""
-    channels = node.get("axis", -1)  # -1 stands for one range for the whole tensor.
+    channels = node["axis"]  # -1 stands for one range for the whole tensor.
     if not -1 <= channels < x.rank:
         raise Unsupported(f"the axis must be from -1 to {x.rank - 1}, not {channels}")
     if not node["range_given"]:
         others = [axis for axis in range(x.rank) if axis != channels]
         return net.reduce("MIN", x, others, keep_dims=True), net.reduce("MAX", x, others, keep_dims=True)
-    low, high = given[:2] or (net.constant(node["input_min"], float32), net.constant(node["input_max"], float32))
     if channels == -1:
         net.require(low <= high, "an input_min no greater than its input_max")
     shape = [size if axis == channels else 1 for axis, size in enumerate(x.shape)]

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, int64, register_converter
+from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, dtypes, int64, register_converter
 
 _CONSTANT_AXES = "The axes must be constants."
 # For ops that write out a table of terms and reduce it, which takes time and memory that TensorFlow does not need.
@@ -56,7 +56,11 @@ def extreme(net: Network, node: Node, x: Value, axes: Value) -> Value:
     if x.is_symbolic and len(along) == x.rank:
         size = functools.reduce(dims.maximum if largest else dims.minimum, x.as_dims())
         return net.from_dims(np.full([1] * x.rank * node["keep_dims"], size, object), x.dtype)
-    return net.reduce("MAX" if largest else "MIN", x, along, node["keep_dims"])
+    result = net.reduce("MAX" if largest else "MIN", x, along, node["keep_dims"])
+    if node.get("T", x.dtype) in dtypes.BYTES:  # An empty axis gives int32's extreme, which must become the byte's.
+        limits = np.iinfo(node["T"])
+        return net.maximum(result, limits.min) if largest else net.minimum(result, limits.max)
+    return result
 
 
 @register_converter("EuclideanNorm", limits="Floats only. The axes must be constants.")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tftrt_dyn.converters.bounds import integer
 from tftrt_dyn.converters.special import log_of_one_plus
 from tftrt_dyn.network import Dim, Network, Node, Value, register_converter
 
@@ -16,7 +17,7 @@ def _scan(
     net: Network, node: Node, x: Value, axis: Value, combine: Callable[[Value, Value], Value], identity: float
 ) -> Value:
     """Each step doubles the stretch of elements that every result covers."""
-    along = x.axis(axis.as_constant("the axis").item())
+    along = x.axis(integer(axis, "the axis"))
     length = x.shape[along]
     longest = length if isinstance(length, int) else _LONGEST_UNKNOWN_SCAN
     net.require_dims([length], [longest], f"an axis of at most {longest} elements")
@@ -34,7 +35,7 @@ def _scan(
 
 @register_converter("Cumsum", limits="The axis must be a constant.")
 def cumsum(net: Network, node: Node, x: Value, axis: Value) -> Value:
-    along = x.axis(axis.as_constant("the axis").item())
+    along = x.axis(integer(axis, "the axis"))
     return net.cast(net.cumsum(net.widened(x), along, node["exclusive"], node["reverse"]), x.dtype)
 
 

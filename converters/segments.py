@@ -5,6 +5,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tftrt_dyn.converters.bounds import lengths, require_indices
+from tftrt_dyn.converters.comparisons import require_equal
 from tftrt_dyn.converters.reductions import MOST_TERMS, check_term_count
 from tftrt_dyn.network import Dim, Network, Node, Unsupported, Value, dims, dtypes, register_converter
 
@@ -15,10 +17,10 @@ _CONSTANT_IDS = f"The segment ids must be constants. {_LIMITS}"
 def _reduce_segments(net: Network, op: Any, data: Value, ids: Value, count: Dim) -> Value:
     """In float32 if `data` is float. An empty segment gives the identity of `op`; a negative id drops its row."""
     rows, inner = ids.size, data.shape[ids.rank :]
-    width, leading = dims.product(inner), data.shape[: ids.rank]
-    net.require_dims([0, *leading, *ids.shape], [count, *ids.shape, *leading], "one segment id for each row")
+    width = dims.product(inner)
+    require_equal(net, data.shape[: ids.rank], ids.shape, "one segment id for each row")
     net.require(ids < count, "segment ids below the number of segments")
-    count = dims.maximum(count, 0)
+    [count] = lengths(net, [count])
     check_term_count([count, rows, width])
     # The layers run even in a call that is too large, so they get only the rows that are affordable.
     used = dims.minimum(rows, MOST_TERMS // dims.maximum(count * width, 1))
@@ -69,6 +71,6 @@ def sorted_segments(net: Network, node: Node, data: Value, ids: Value) -> Value:
 def sparse_segments(
     net: Network, node: Node, data: Value, indices: Value, ids: Value, count: Value | None = None
 ) -> Value:
-    net.require((indices >= 0) & (indices < data.shape[0]), "indices that name a row")
+    require_indices(net, indices, data.shape[:1])
     kind = node.op.removeprefix("SparseSegment").removesuffix("WithNumSegments")
     return _reduce_sorted(net, kind, net.gather(data, indices, 0), ids, None if count is None else count.as_dims()[0])

@@ -32,7 +32,7 @@ def _erfc_series() -> list[float]:
         return math.erfc(z) * math.exp(z * z) / (shifted + 0.5)
 
     fit = np.polynomial.Chebyshev.interpolate(np.vectorize(smooth_part), 9, [-0.34, 0.5])
-    return fit.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return [float(coefficient.real) for coefficient in fit.convert(kind=np.polynomial.Polynomial).coef]
 
 
 def log_of_one_plus(net: Network, x: Value) -> Value:

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tests.converters.data import integers, mixes_batch, normal
-from tests.converters.values import HALVES, INTEGER_TYPES, SPECIAL, TOLERANCE, any_integers
+from tests.converters.values import HALVES, INTEGER_TYPES, SPECIAL, TOLERANCE, any_integers, check_types
 from tftrt_dyn.testing import check_converter
 
 raw = tf.raw_ops
@@ -33,10 +33,14 @@ def test_half_precision(mode, dtype):
     check_converter(signed, [(x.astype(dtype), y.astype(dtype)) for x, y in PAIRS], mode, **TOLERANCE[dtype])
 
 
-@pytest.mark.parametrize("dtype", INTEGER_TYPES)
-def test_integers_wrap_around(mode, dtype):
-    feeds = [(any_integers(dtype, n, 9), any_integers(dtype, n, 9, seed=1)) for n in (1, 5)]
-    check_converter(everything if dtype == np.uint8 else signed, feeds, mode)
+def test_integers_wrap_around(mode):
+    def function(x, y):
+        return everything(x, y) if x.dtype == tf.uint8 else signed(x, y)
+
+    def feeds(dtype):
+        return [(any_integers(dtype, n, 9), any_integers(dtype, n, 9, seed=1)) for n in (1, 5)]
+
+    check_types(function, feeds, INTEGER_TYPES, mode)
 
 
 def test_bias_in_both_layouts(mode):

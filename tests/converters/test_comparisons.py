@@ -19,7 +19,7 @@ def test_floats_with_nans(mode):
         kinds = tf.math.is_nan(x), tf.math.is_inf(x), tf.math.is_finite(x)
         return compared(x, y), kinds, raw.ApproximateEqual(x=x, y=y, tolerance=0.75)
 
-    check_converter(function, [all_pairs(SPECIAL), (normal(3, 2), normal(3, 1))], mode)
+    check_converter(function, [all_pairs(SPECIAL), (normal(3, 2), normal(3, 2, seed=1))], mode)
 
 
 def test_int64_keeps_every_bit(mode):
@@ -28,7 +28,7 @@ def test_int64_keeps_every_bit(mode):
 
 def test_booleans(mode):
     def function(p, q):
-        return p & q, p | q, ~p, tf.equal(p, q), tf.not_equal(p, q), tf.where(p, q, ~q)
+        return p & q, p | q, ~p, tf.equal(p, q), tf.not_equal(p, q), tf.where(p, q, ~q), p & False, p & True, q | True
 
     check_converter(function, [(normal(n, 8) > 0, normal(n, 8, seed=1) > 0) for n in (1, 5)], mode)
 

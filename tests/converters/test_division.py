@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tests.converters.data import integers, normal
-from tests.converters.values import INTEGER_TYPES, SPECIAL, all_pairs, any_integers
+from tests.converters.values import INTEGER_TYPES, SPECIAL, all_pairs, any_integers, check_types
 from tftrt_dyn.testing import check_converter
 
 raw = tf.raw_ops
@@ -30,19 +30,26 @@ def test_float_remainders_are_exact(mode):
     powers = np.float32([[1, -2, 0.5, 2**-10, 2**20, np.inf, 1 - 2**-24, 2**100]])
     feeds = [(normal(3, 8) * 1e6, normal(3, 8, seed=1)), (tenths, np.full((5, 8), 0.1, np.float32))]
     feeds += [(normal(1, 8) * 100, powers)]
-    hard = [(normal(1, 8), powers * 0), (normal(1, 8) * 1e20, normal(1, 8))]
+    hard = [(normal(1, 8), np.zeros_like(powers)), (normal(1, 8) * 1e20, normal(1, 8))]
     check_converter(function, feeds, mode, falls_back=hard, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("dtype", INTEGER_TYPES)
-def test_integers_round_as_tensorflow_does(mode, dtype):
+def test_integers_round_as_tensorflow_does(mode):
     def function(x, y):
         ops = [raw.Div, raw.TruncateDiv, raw.FloorDiv, raw.FloorMod]
         return [op(x=x, y=y) for op in ops + [raw.Mod, raw.TruncateMod] * (x.dtype.size > 1)]
 
-    small = np.array([[3, -3, 7, -7, 1, 2, -2, 100]]).astype(dtype)
-    feeds = [(any_integers(dtype, 1, 8), small), (any_integers(dtype, 4, 8), any_integers(dtype, 4, 8, seed=1) | 2)]
-    check_converter(function, feeds, mode, falls_back=[(small, small * 0)])
+    def feeds(dtype):
+        small = np.array([[3, -3, 7, -7, 1, 2, -2, 100]]).astype(dtype)
+        return [(any_integers(dtype, 1, 8), small), (any_integers(dtype, 4, 8), any_integers(dtype, 4, 8, seed=1) | 2)]
+
+    check_types(function, feeds, INTEGER_TYPES, mode)
+
+
+@pytest.mark.parametrize("op", [raw.Div, raw.FloorMod])
+def test_integer_division_by_zero_reaches_tensorflow(mode, op):
+    x = np.int32([[3, -7]])
+    check_converter(lambda x, y: op(x=x, y=y), [(x, x + 1)], mode, falls_back=[(x, x - 3)])
 
 
 def test_constant_divisor_needs_no_guard(mode):

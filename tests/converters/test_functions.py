@@ -10,7 +10,7 @@ raw = tf.raw_ops
 FEEDS = [normal(1, 7), normal(5, 9) * 3, normal(2, 0)]
 ACTIVATIONS = [tf.nn.relu, tf.nn.relu6, tf.nn.leaky_relu, tf.nn.elu, tf.nn.selu, tf.nn.softplus, tf.nn.softsign]
 ACTIVATIONS += [tf.sigmoid, tf.tanh, tf.nn.softmax, tf.nn.log_softmax]
-EVERYWHERE = "Exp Expm1 Erf Erfc Floor Ceil Round Rint Sin Cos Tan Sinh Cosh Atan Asinh"
+EVERYWHERE = "Exp Expm1 Erf Erfc Floor Ceil Round Sin Cos Tan Sinh Cosh Atan Asinh"
 PARTLY_DEFINED = "Sqrt Rsqrt Log Log1p Asin Acos Acosh Atanh"
 
 

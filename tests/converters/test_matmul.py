@@ -25,9 +25,13 @@ def test_dense(mode):
 
 def test_transposed_matrices(mode):
     def function(a, b):
-        return [tf.matmul(a, b, *flags) for flags in FLAGS]
+        return (
+            tf.matmul(a, b, transpose_a=True),
+            tf.matmul(a, a, transpose_b=True),
+            tf.matmul(normal(2, 4), a, True, True),
+        )
 
-    check_converter(function, [(normal(n, n), normal(n, n, seed=1)) for n in (2, 5)], mode, refused=mixes_batch(mode))
+    check_converter(function, [(normal(n, 2), normal(n, 3)) for n in (2, 5)], mode, refused=mixes_batch(mode))
 
 
 def test_batches_broadcast(mode):

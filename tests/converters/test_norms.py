@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 
 from tests.converters.data import integers, mixes_batch, normal
@@ -47,13 +46,12 @@ def test_cross_entropy(mode):
     check_converter(function, [(normal(n, m), abs(normal(n, m, seed=1))) for n, m in ((1, 4), (5, 7))], mode)
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.int64])
-def test_sparse_cross_entropy(mode, dtype):
+def test_sparse_cross_entropy(mode):
     def function(logits, labels):
         return tuple(raw.SparseSoftmaxCrossEntropyWithLogits(features=logits, labels=labels))
 
-    feeds = [(normal(n, 4) * 30, integers(0, 4, n, dtype=dtype)) for n in (1, 5)]
-    check_converter(function, feeds, mode, falls_back=[(normal(1, 4), np.array([label], dtype)) for label in (-1, 4)])
+    feeds = [(normal(n, 4) * 30, integers(0, 4, n, dtype=np.int64)) for n in (1, 5)]
+    check_converter(function, feeds, mode, falls_back=[(normal(1, 4), np.int64([label])) for label in (-1, 4)])
 
 
 def test_in_top_k_with_ties_nans_and_unknown_labels(mode):

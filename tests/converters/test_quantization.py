@@ -43,7 +43,6 @@ def test_quantize_and_dequantize_in_a_given_range(mode):
                 raw.QuantizeAndDequantizeV2(**given, input_min=-2.3, input_max=1.1, signed_input=a, narrow_range=b)
                 for a, b in flags
             ],
-            raw.QuantizeAndDequantize(**given, input_min=-1.0, input_max=2.0),
             raw.QuantizeAndDequantizeV3(**given, input_min=LOW, input_max=HIGH, num_bits=4, axis=2),
         ]
 

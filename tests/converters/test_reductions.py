@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tests.converters.data import integers, mixes_batch, normal
-from tests.converters.values import HALVES, TOLERANCE, any_integers
+from tests.converters.values import HALVES, INTEGER_TYPES, TOLERANCE, any_integers, check_types
 from tftrt_dyn.testing import check_converter
 
 raw = tf.raw_ops
@@ -28,14 +28,11 @@ def test_booleans(mode):
     )
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64])
-def test_integers(mode, dtype):
-    check_converter(lambda x: reduced(OPS, x), [any_integers(dtype, *shape) for shape in SHAPES[:2]], mode)
+def test_integers(mode):
+    def feeds(dtype):
+        return [(any_integers(dtype, *shape),) for shape in SHAPES[1:]]
 
-
-def test_no_integers(mode):
-    feeds = [tuple(any_integers(dtype, *shape) for dtype in (np.uint8, np.int8, np.int32)) for shape in SHAPES[1:]]
-    check_converter(lambda *tensors: [op(x, 1) for op in OPS for x in tensors], feeds, mode)
+    check_types(lambda x: [op(x, 1) for op in OPS], feeds, INTEGER_TYPES, mode)
 
 
 @pytest.mark.parametrize("dtype", HALVES)

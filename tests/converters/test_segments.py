@@ -1,9 +1,8 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 
 from tests.converters.data import integers, mixes_batch, normal
-from tests.converters.values import any_integers
+from tests.converters.values import any_integers, check_types
 from tftrt_dyn.testing import check_converter
 
 raw = tf.raw_ops
@@ -22,10 +21,11 @@ def test_unsorted_with_empty_segments_and_dropped_rows(mode):
     check_converter(unsorted, feeds, mode, falls_back=too_high, refused=mixes_batch(mode))
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int64])
-def test_unsorted_integers_with_ids_of_rank_two(mode, dtype):
-    feeds = [(any_integers(dtype, n, 4), integers(0, 4, n, 4, dtype=np.int64)) for n in (1, 3)]
-    check_converter(unsorted, feeds, mode, refused=mixes_batch(mode))
+def test_unsorted_integers_with_ids_of_rank_two(mode):
+    def feeds(dtype):
+        return [(any_integers(dtype, n, 4), integers(0, 4, n, 4, dtype=np.int64)) for n in (1, 3)]
+
+    check_types(unsorted, feeds, [np.uint8, np.int64], mode, refused=mixes_batch(mode))
 
 
 def test_number_of_segments_from_a_shape():

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from tests.converters.data import rng
+from tftrt_dyn.testing import check_converter
 
 HALVES = [np.float16, ml_dtypes.bfloat16]
 INTEGER_TYPES = [np.uint8, np.int8, np.int32, np.int64]
@@ -18,3 +19,14 @@ def any_integers(dtype, *shape, seed=0):
 
 def all_pairs(values):
     return tuple(np.meshgrid(values, values))
+
+
+def check_types(function, feeds_of, dtypes, mode, **options):
+    """`check_converter` for several types in one engine. `feeds_of(dtype)` gives tuples."""
+    feeds = [sum(parts, ()) for parts in zip(*map(feeds_of, dtypes), strict=True)]
+    count = len(feeds[0]) // len(dtypes)
+
+    def for_each(*tensors):
+        return [function(*tensors[start : start + count]) for start in range(0, len(tensors), count)]
+
+    return check_converter(for_each, feeds, mode, **options)
