@@ -21,7 +21,7 @@ _LARGEST_TENSOR = 2**31 - 1  # Elements; many of TensorRT's kernels index with 3
 _SMALL_SIZES = (1, 2, 4, 8, 16, 32, 64, 96, 128, 224, 256, 512)
 _TYPICAL_SIZES = (128, 256, 64, 32, 512, 16, 8, 4, 2, 1, 299, 384, 1024, 3, 0)
 _LARGE_SIZES = (4096, 2048, 1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
-_LARGE_BATCH, _LEAST_LARGE_BATCH, _LARGE_ROW_COUNT = 64, 8, 65536
+_LARGE_BATCH, _LEAST_LARGE_BATCH, _LARGE_ROW_COUNT = 64, 16, 65536
 _TYPICAL_GUESS = 16
 
 
@@ -104,7 +104,7 @@ class RangeFinder:
 
     def _largest(self, given: Mapping[str, Range], high: tuple[dict, dict], opt: Point) -> Point:
         reach = max([0, *(size for shape in [*(s[1:] for s in high[0].values()), *high[1].values()] for size in shape)])
-        limit = max(256, 4 * reach) if self._inputs.samples else 4096
+        limit = max(256, 4 * reach) if self._inputs.samples else 2048 if self._free_axes > 1 else 4096
         batch = max([1, *(high[0][name][0] for name, shape in self._shapes.items() if shape[:1] == (None,))])
         wanted = max(
             2 * batch, _LARGE_BATCH if self._free_axes or opt.survey.largest_tensor > 4096 * batch else _LARGE_ROW_COUNT

@@ -97,7 +97,7 @@ class Verifier:
         return answers
 
     def _error_at_decisions(self, engine: BuiltEngine) -> float:
-        """A near tie may flip an argmax or an NMS. So check what they get, and what follows from the engine's values."""
+        """A near tie may flip an argmax or an NMS. So check their inputs, and what follows from the engine's."""
         graph = self._segment.graph
         readers = decision_inputs(graph)
         if not readers:

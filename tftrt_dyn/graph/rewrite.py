@@ -44,7 +44,7 @@ def _replace_function(
 ) -> None:
     old, objects = model.library[name], model.meta_graph.object_graph_def
     if name not in objects.concrete_functions:
-        return  # Another unit, with other captures, has taken it. This one's signatures have their own.
+        return  # A unit with other captures has taken it.
     saved = objects.concrete_functions[name]
     explicit = len(endpoint.inputs) - len(saved.bound_inputs)
     graph = unit.graph.copy()
@@ -65,7 +65,8 @@ def _replace_function(
     bound = [*(saved.bound_inputs[index - explicit] for index in kept if index >= explicit), assets.manifest_object]
     saved.bound_inputs[:] = bound
     objects.concrete_functions[new.signature.name].CopyFrom(saved)
-    del objects.concrete_functions[name]
+    if all(node.captured_tensor.concrete_function != name for node in objects.nodes):  # Custom gradients look inside.
+        del objects.concrete_functions[name]
     for node in objects.nodes:
         if node.bare_concrete_function.concrete_function_name == name:
             node.bare_concrete_function.concrete_function_name = new.signature.name

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import itertools
 from collections import defaultdict
 
 import numpy as np
@@ -58,7 +58,8 @@ def _pin(graph: Graph) -> None:
         around = [contexts[key] for key in (*node.inputs, *node.controls) if key in contexts]
         inside = after = max(around, key=len, default=())
         if op == "Merge":
-            after = tuple(os.path.commonprefix(around))  # type: ignore[arg-type]
+            shared = itertools.takewhile(lambda level: len(set(level)) == 1, zip(*around, strict=False))
+            after = tuple(level[0] for level in shared)
         elif op == "Enter":
             after = (*inside, ("frame", node["frame_name"]))
             entries[node["frame_name"]].append(node.name)

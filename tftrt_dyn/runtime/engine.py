@@ -57,7 +57,7 @@ def stats() -> list[EngineStats]:
 
 
 def set_strict(strict: bool | None = True) -> None:
-    """Make a call that an engine cannot answer raise, instead of running TensorFlow's ops. None: as the environment says."""
+    """Make a call that an engine cannot answer raise. With None, the environment variables decide."""
     settings.strict = strict
 
 
