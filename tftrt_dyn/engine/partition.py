@@ -97,7 +97,8 @@ class Partition:
                     self.segments.append(segment)
                     self._assemblies.append(assemblies[0])
             if not refusals:
-                self.native = {name: causes.get(name, reason) for name, reason in self.native.items()}
+                self._excluded = {name: causes[name] for name in self._surveys[-1].native}
+                self.native |= self._excluded
                 return
             self._excluded |= refusals
 
