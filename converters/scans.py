@@ -7,7 +7,7 @@ import numpy as np
 
 from tftrt_dyn.converters.bounds import integer
 from tftrt_dyn.converters.special import log_of_one_plus
-from tftrt_dyn.network import Dim, Network, Node, Value, register_converter
+from tftrt_dyn.network import Network, Node, Value, int32, register_converter
 
 _LONGEST_UNKNOWN_SCAN = 1 << 12
 _LIMITS = "The axis must be a constant. If its length is unknown, TensorFlow handles calls with over 4,096."
@@ -23,9 +23,11 @@ def _scan(
     net.require_dims([length], [longest], f"an axis of at most {longest} elements")
 
     def shifted(value: Value, distance: int) -> Value:
-        starts: list[Dim] = [0] * x.rank
-        starts[along] = distance if node["reverse"] else -distance
-        return net.slice(value, starts, x.shape, mode="FILL", fill=net.constant(identity, value.dtype))
+        fill, offset = net.constant(identity, value.dtype), distance if node["reverse"] else -distance
+        if value.array is not None and value.rank == 1:  # Dims stay dims, as TensorRT pads no shapes.
+            places = [at + offset if 0 <= at + offset < longest else longest for at in range(longest)]
+            return net.gather(net.concat([value, net.expand_dims(fill, 0)], 0), net.constant(places, int32), 0)
+        return net.slice(value, [offset * (axis == along) for axis in range(x.rank)], x.shape, mode="FILL", fill=fill)
 
     total = shifted(net.widened(x), 1) if node["exclusive"] else net.widened(x)
     for step in range(max(longest - 1, 0).bit_length()):
@@ -35,6 +37,8 @@ def _scan(
 
 @register_converter("Cumsum", limits="The axis must be a constant.")
 def cumsum(net: Network, node: Node, x: Value, axis: Value) -> Value:
+    if x.is_symbolic:
+        return _scan(net, node, x, axis, operator.add, 0)
     along = x.axis(integer(axis, "the axis"))
     return net.cast(net.cumsum(net.widened(x), along, node["exclusive"], node["reverse"]), x.dtype)
 

@@ -70,6 +70,14 @@ def test_integer_scans(mode):
     check_converter(lambda *tensors: [op(x, 1) for op in (tf.cumsum, tf.math.cumprod) for x in tensors], feeds, mode)
 
 
+def test_scans_of_sizes_can_be_shapes():
+    def function(x):
+        strides, ends = tf.math.cumprod(tf.shape(x), exclusive=True, reverse=True), tf.cumsum(tf.shape(x))
+        return tf.reshape(x, [-1, strides[0]]), x[: ends[1] // 2], strides, ends
+
+    check_converter(function, [normal(4, 1, 3), normal(2, 5, 2)])
+
+
 def test_long_product_of_unknown_length_reaches_tensorflow():
     def ones(length):
         return 1 + normal(1, length) / 100
