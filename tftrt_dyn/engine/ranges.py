@@ -23,6 +23,7 @@ _TYPICAL_SIZES = (128, 256, 64, 32, 512, 16, 8, 4, 2, 1, 299, 384, 1024, 3, 0)
 _LARGE_SIZES = (4096, 2048, 1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
 _LARGE_BATCH, _LEAST_LARGE_BATCH, _LARGE_ROW_COUNT = 64, 16, 65536
 _TYPICAL_GUESS = 16
+_MOST_PROFILES = 8
 
 
 @dataclass
@@ -84,7 +85,15 @@ class RangeFinder:
         return [self._require([self._numbers(feed)], [_TYPICAL_GUESS], "a sample") for feed in distinct.values()]
 
     def corners(self) -> list[Corners]:
-        return [self._corners(given) for given in self._inputs.ranges or [{}]]
+        found = [self._corners(given) for given in self._inputs.ranges or [{}]]
+        # Where sizes that are inputs must fit each other, as in a reshape, no one range holds all the samples.
+        for numbers in map(
+            self._numbers, self._inputs.samples if self._size_inputs and not self._inputs.ranges else []
+        ):
+            missed = len(found) < _MOST_PROFILES and not any(_holds(corners, numbers) for corners in found)
+            if missed and (point := self._probe(numbers, _TYPICAL_GUESS)):
+                found.append(Corners(point, point, point))
+        return found
 
     def _corners(self, given: Mapping[str, Range]) -> Corners:
         seen = [self._numbers(feed) for feed in self._inputs.samples]
@@ -154,7 +163,10 @@ class RangeFinder:
     def _require(self, candidates: Sequence[Sequence[dict]], guesses: Sequence[int], what: str) -> Point:
         for numbers in candidates:
             for guess in guesses:
-                if point := self._probe(numbers, guess):
+                point = self._probe(numbers, guess)
+                if point and point.survey.excused and what not in ("min", "max"):
+                    self._failure = f"it needs {point.survey.excused[0]}"
+                elif point:
                     return point
         raise ConversionError(
             f"The model does not accept the shapes for {what}: {self._failure}. "
@@ -184,6 +196,11 @@ class RangeFinder:
         dtype, shape = self._specs[name]
         contents = np.array(values[name], dtype.as_numpy_dtype).reshape(shapes[name]) if name in values else None
         return Fact(Spec(dtype, shapes.get(name, shape)), contents)
+
+
+def _holds(corners: Corners, numbers: Sequence[dict]) -> bool:
+    low, high = corners.min[:2], corners.max[:2]
+    return _merge([low, numbers], min) == low and _merge([high, numbers], max) == high
 
 
 def _lower_values(size: int) -> Sequence[int]:

@@ -34,6 +34,9 @@ class Survey:
         self.guessed = False
         self._mode, self._guess = mode, guess
         net = self._net = Network(per_example=mode == "implicit_batch")
+        # Sizes that are inputs vary one by one, so the corners of their ranges need not make sense together.
+        self.excused: list[str] = []
+        net.excused = self.excused if any(fact.value is not None for fact in inputs) else None
         self._values: dict[Ref, Any] = {}
         self._walk(graph, inputs)
         self.largest_tensor = net.largest_tensor

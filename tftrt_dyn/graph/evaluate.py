@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from tensorflow.python.eager import context, execute
 from tftrt_dyn.graph import ops
 from tftrt_dyn.graph.ir import Node, Spec
 
-_LARGEST_FOLDED_GROWTH = 1 << 20
+LARGEST_FOLDED_GROWTH = 1 << 20
 
 
 def can_evaluate(node: Node, inputs: Sequence[np.ndarray]) -> bool:
@@ -23,9 +24,18 @@ def can_evaluate(node: Node, inputs: Sequence[np.ndarray]) -> bool:
         return False
     if node.op in ("Fill", "BroadcastTo", "Tile"):
         size = np.prod(inputs[node.op != "Fill"], dtype=float) * (inputs[0].size if node.op == "Tile" else 1)
-        return size <= _LARGEST_FOLDED_GROWTH
+        return size <= LARGEST_FOLDED_GROWTH
+    if len(inputs) > 1 and _broadcast_size(inputs) > max(LARGEST_FOLDED_GROWTH, 8 * max(x.size for x in inputs)):
+        return False  # Such as a causal mask from a row and a column of positions.
     # Quantised weights must reach their converter, which keeps them in INT8.
     return not node.op.startswith(("FakeQuant", "QuantizeAndDequantize"))
+
+
+def _broadcast_size(inputs: Sequence[np.ndarray]) -> int:
+    try:
+        return math.prod(np.broadcast_shapes(*(x.shape for x in inputs)))
+    except ValueError:
+        return 0
 
 
 def evaluate(node: Node, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -30,6 +30,8 @@ class Core:
         self.largest_tensor = 0
         # Boolean scalars. Where one is false, TensorFlow's ops answer the call.
         self.guards: list[Value] = []
+        # A probe of a profile's corners sets this to a list, which collects the harmless guards that fail there.
+        self.excused: list[str] | None = None
         self.restart()
 
     def restart(self) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tftrt_dyn.errors import Unsupported
+from tftrt_dyn.graph.evaluate import LARGEST_FOLDED_GROWTH
 from tftrt_dyn.network import dims, dtypes
 from tftrt_dyn.network.dims import Dim, Sym
 from tftrt_dyn.network.dtypes import boolean, float32, int32, int64
@@ -52,6 +54,11 @@ _FOLDED_UNARY: dict[str, Any] = {
 }
 
 
+def _worth_folding(operands: Sequence[Value], shape: Sequence[Any]) -> bool:
+    """Not where a row and a column broadcast to a large matrix."""
+    return math.prod(shape) <= max(LARGEST_FOLDED_GROWTH, *(dims.bounds(x.size)[1] for x in operands))
+
+
 class Elementwise(Layout):
     def cast(self, x: Value, dtype: Any) -> Value:
         dtype = dtypes.stored(dtype)
@@ -89,7 +96,7 @@ class Elementwise(Layout):
         """`op` is one of TensorRT's ElementWiseOperation names, such as "SUM"."""
         a, b = self.operands(left, right)
         shape = self.broadcast_shape([a, b])
-        if a.is_constant and b.is_constant:
+        if a.is_constant and b.is_constant and _worth_folding([a, b], shape):
             with np.errstate(all="ignore"):
                 return self.constant(BINARY[op](a.array, b.array))
         if a.array is not None and b.array is not None and op in _ON_DIMS and is_small(a) and is_small(b):
@@ -117,8 +124,8 @@ class Elementwise(Layout):
     def select(self, condition: Value, then: Operand, otherwise: Operand) -> Value:
         a, b = self.operands(then, otherwise)
         shape = self.broadcast_shape([condition, a, b])
-        if condition.array is not None and a.array is not None and b.array is not None:
-            return self.on_host(np.where(condition.array, a.array, b.array), a.dtype)
+        if all(x.array is not None for x in (condition, a, b)) and _worth_folding([condition, a, b], shape):
+            return self.on_host(np.where(condition.array, a.array, b.array), a.dtype)  # type: ignore[arg-type]
         return self._zip([condition, a, b], len(shape), self.definition.add_select)
 
     def _zip(self, values: Sequence[Value], rank: int, add_layer: Callable[..., Any]) -> Value:

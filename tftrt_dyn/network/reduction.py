@@ -84,10 +84,15 @@ class Reduction(Elementwise):
         self.guards.append(self.reduce("MIN", condition, range(condition.rank)))
         self.mixes_batch = mixed
 
-    def require_dims(self, low: Sequence[Dim], high: Sequence[Dim], what: str) -> None:
-        """`require` that each of `low` is at most its partner in `high`. Costs nothing where the algebra can tell."""
+    def require_dims(self, low: Sequence[Dim], high: Sequence[Dim], what: str, harmless: bool = False) -> None:
+        """`require` that each of `low` is at most its partner in `high`. Costs nothing where the algebra can tell.
+
+        `harmless` says that the layers stay valid where this fails, so that a profile's corners may lie there.
+        """
         slack = [b - a for a, b in zip(low, high, strict=True) if dims.bounds(b - a)[0] < 0]
         if any(dims.bounds(gap)[1] < 0 for gap in slack):
-            raise Unsupported(f"it needs {what}")
-        if slack:
+            if not harmless or self.excused is None:
+                raise Unsupported(f"it needs {what}")
+            self.excused.append(what)
+        elif slack:
             self.require(self.from_dims(slack) >= 0, what)
