@@ -132,7 +132,7 @@ class Spatial(Reduction):
         """The kernel with zeros in the gaps."""
         if kernel.array is not None:
             spread = np.zeros([*kernel.array.shape[:2], *window.spans], kernel.dtype)
-            spread[(..., *(slice(None, None, step) for step in window.dilations))] = kernel.array
+            spread[tuple(slice(None, None, step) for step in (1, 1, *window.dilations))] = kernel.array
             return self.constant(spread)
         cells = self.reshape(kernel, [dims.product(kernel.shape[:2]), *(n for size in window.size for n in (size, 1))])
         cells = self.pad(cells, [(0, 0), *((0, n) for step in window.dilations for n in (0, step - 1))])

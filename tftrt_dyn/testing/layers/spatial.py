@@ -17,6 +17,11 @@ def _spans(size: Sequence[int], dilations: Sequence[int]) -> Array:
     return (np.array(size) - 1) * dilations + 1
 
 
+def _region(x: Array, *bounds: Any) -> Array:
+    """A view, from the starts, the stops and perhaps the steps along the spatial axes."""
+    return x[(slice(None), slice(None), *map(slice, *bounds))]
+
+
 def _padded(layer: Any, x: Array, spans: Array, fill: float = 0) -> Array:
     before, after = np.array(layer.pre_padding), np.array(layer.post_padding)
     if layer.padding_mode.name == "SAME_UPPER":
@@ -34,7 +39,7 @@ def _taps(layer: Any, x: Array, size: Sequence[int], dilations: Sequence[int]) -
     room = x.shape[2:] - _spans(size, dilations) + 1
     for cell in np.ndindex(*size):
         starts = np.multiply(cell, dilations)
-        yield x[(..., *map(slice, starts, starts + room, tuple(layer.stride_nd)))]
+        yield _region(x, starts, starts + room, tuple(layer.stride_nd))
 
 
 @evaluates("CONVOLUTION", "IConvolutionLayer")
@@ -58,7 +63,7 @@ def deconvolution(layer: Any, x: Array, kernel: Array) -> Array:
     y = np.zeros([batch, maps, *whole], x.dtype)
     for cell, tap in enumerate(_taps(layer, y, size, dilations)):
         tap += shares[:, :, cell]
-    return y[(..., *map(slice, tuple(layer.pre_padding), whole - tuple(layer.post_padding)))]
+    return _region(y, tuple(layer.pre_padding), whole - tuple(layer.post_padding))
 
 
 @evaluates("POOLING", "IPoolingLayer")
