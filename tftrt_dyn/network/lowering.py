@@ -92,8 +92,9 @@ class Lowering(Reduction):
                 results[ref.port] = self._checked(results[ref.port], spec)
             elif ref in used:
                 raise Unsupported(f"its output {ref.port} is used, and the converter does not give it")
-        if self._per_example and not self._depth:
-            self._check_per_example(inputs, results)
+        if self._per_example:
+            # A body's nodes are checked one by one, so a counter may come out beside the batch.
+            self._check_per_example([] if node.bodies else inputs, results)
         return results
 
     def converter_for(self, node: Node) -> Converter:

@@ -44,6 +44,8 @@ class Reduction(Elementwise):
         return self.transpose(result, [kept.index(axis) for axis in order if axis in kept])
 
     def softmax(self, x: Value, axis: int = -1) -> Value:
+        if x.rank == 1:  # TensorRT wants two axes.
+            return self.squeeze(self.softmax(self.expand_dims(x, 0)), [0])
         self.along([x.shape[axis]])
         layer = self.definition.add_softmax(self.tensor(x))
         layer.axes = 1 << x.axis(axis)
