@@ -20,7 +20,7 @@ def application(name: str, classes: int = 1000) -> keras.Model:
     keras.utils.set_random_seed(0)
     image = keras.Input((None, None, 3), name="image")
     body = getattr(keras.applications, name)(include_top=False, weights=None, input_tensor=image, pooling="avg")
-    features = _fit_statistics(body, images(8, 96, 96))
+    features = fit_statistics(body, images(8, 96, 96))
     head = keras.layers.Dense(classes, activation="softmax")
     model = keras.Model(image, {"probabilities": head(body.output)})
     # Centred logits of unit spread, so that the top class depends on the image.
@@ -46,7 +46,7 @@ def unet(classes: int = 2, filters: int = 32, levels: int = 4, transposed: bool 
             x = keras.layers.UpSampling2D(interpolation="bilinear")(x)
         x = _double_convolution(keras.layers.Concatenate()([skip, x]), skip.shape[-1])
     model = keras.Model(image, {"logits": keras.layers.Conv2D(classes, 1)(x)})
-    _fit_statistics(model, images(4, 4 << levels, 4 << levels))
+    fit_statistics(model, images(4, 4 << levels, 4 << levels))
     return model
 
 
@@ -57,7 +57,7 @@ def _double_convolution(x: keras.KerasTensor, filters: int) -> keras.KerasTensor
     return x
 
 
-def _fit_statistics(model: keras.Model, batch: np.ndarray) -> np.ndarray:
+def fit_statistics(model: keras.Model, batch: np.ndarray) -> np.ndarray:
     """Give each batch norm the statistics of `batch`, and return the model's output for it.
 
     With Keras's initial values the signal dies out, and the output is the same for every input.
