@@ -13,6 +13,8 @@ from tftrt_dyn.network import (
     register_converter,
 )
 
+_LONGEST_RANGE = 2**24  # Beyond it, float32 cannot count.
+
 
 @register_converter("Fill", precision=Precision.FOLLOWS)
 def fill(net: Network, node: Node, shape: Value, value: Value) -> Value:
@@ -47,10 +49,9 @@ def range_(net: Network, node: Node, start: Value, limit: Value, delta: Value) -
         if start.dtype != float32:
             raise Unsupported(f"a range of floats must be float32, not {start.dtype.name}")
         steps = (limit - start) / delta
-        is_valid = (steps >= 0) & (steps < 2.0**31)
-        net.require(is_valid, what)
-        [count] = net.cast(net.unary("CEIL", net.select(is_valid, steps, 0.0)), int64).as_dims()
-        return net.sequence(count, start, delta)
+        net.require((steps >= 0) & (steps < _LONGEST_RANGE), what)
+        [count] = net.cast(net.unary("CEIL", steps), int64).as_dims()
+        return net.sequence(dims.clamp(count, 0, _LONGEST_RANGE), start, delta)
     [first], [last], [stride] = start.as_dims(), limit.as_dims(), delta.as_dims()
     distance, step = dims.if_negative(stride, first - last, last - first), dims.maximum(stride, -stride)
     if step == 1:

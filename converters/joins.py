@@ -3,8 +3,9 @@
 import itertools
 from collections.abc import Sequence
 
-from tftrt_dyn.converters.bounds import integer, lengths
-from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, register_converter
+from tftrt_dyn.converters.bounds import integer
+from tftrt_dyn.network import Dim, Network, Node, Precision, Value, dims, register_converter
+from tftrt_dyn.network.layout import SliceMode
 
 _CONSTANT_AXIS = "The axis must be a constant."
 
@@ -43,15 +44,16 @@ def split(net: Network, node: Node, axis: Value, x: Value) -> list[Value]:
 @register_converter("SplitV", precision=Precision.FOLLOWS, limits=_CONSTANT_AXIS)
 def split_v(net: Network, node: Node, x: Value, size_splits: Value, axis: Value) -> list[Value]:
     at, sizes = x.axis(integer(axis, "the axis")), size_splits.as_dims()
-    net.require_dims([-1], [sum(dims.minimum(size, 0) for size in sizes)], "at most one size of -1")
     rest = x.shape[at] - sum(dims.maximum(size, 0) for size in sizes)
-    return _parts(net, x, at, lengths(net, [dims.if_negative(size, rest, size) for size in sizes]))
+    net.require_dims([-1], [sum(dims.minimum(size, 0) for size in sizes)], "at most one size of -1", harmless=True)
+    return _parts(net, x, at, [dims.if_negative(size, rest, size) for size in sizes], harmless=True)
 
 
-def _parts(net: Network, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
+def _parts(net: Network, x: Value, axis: int, sizes: Sequence[Dim], harmless: bool = False) -> list[Value]:
     axis = x.axis(axis)
     *starts, total = itertools.accumulate(sizes, initial=0)
-    if dims.is_static([total, x.shape[axis]]) and total != x.shape[axis]:
-        raise Unsupported(f"parts of the sizes {list(sizes)} do not make up {x.shape[axis]}")
-    net.require(net.dims_equal(total, x.shape[axis]), "parts that make up the whole axis")
-    return [net.narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=True)]
+    low, high = [total, x.shape[axis], *[0] * len(sizes)], [x.shape[axis], total, *sizes]
+    net.require_dims(low, high, "parts that make up the whole axis", harmless)
+    mode: SliceMode = "FILL" if harmless and not dims.always_ordered(low, high) else "STRICT_BOUNDS"
+    parts = zip(starts, sizes, strict=True)
+    return [net.narrow(x, axis, start, dims.maximum(size, 0), mode=mode) for start, size in parts]

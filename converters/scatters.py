@@ -49,33 +49,32 @@ def _scatter(net: Network, x: Value, indices: Value, updates: Value, op: Combine
     if count == 0:
         return x
     columns = net.reshape(indices, [count, depth])
+    updates = net.reshape(updates, [count, width])
+    is_distinct = count == 1
+    if columns.is_constant:
+        backwards = columns.as_constant("indices")[::-1]
+        last = len(backwards) - 1 - np.unique(backwards, return_index=True, axis=0)[1]
+        is_distinct = len(last) == count or not op
+        if len(last) != count and not op:  # The last write wins, as on TensorFlow's CPU.
+            columns, updates = (net.gather(part, net.constant(last, dtypes.int32), 0) for part in (columns, updates))
     places = net.narrow(columns, 1, 0, 1)
     for axis in range(1, depth):
         places = places * x.shape[axis] + net.narrow(columns, 1, axis, 1)
     # A spare last row takes the writes that must go nowhere: the layers run even when a guard fails.
     places = net.cast(net.minimum(net.maximum(places, 0), height), dtypes.int32)
     rows = net.pad(net.reshape(x, [height, width]), [(0, 1), (0, 0)])
-    updates = net.reshape(updates, [count, width])
-    rows = _combine(net, op, rows, places, updates) if op else _overwrite(net, rows, places, updates)
+    if not op and not is_distinct:
+        net.require(_winners(net, rows, places), "indices that do not repeat")
+    rows = _combine(net, op, rows, places, updates, is_distinct) if op else net.scatter_nd(rows, places, updates)
     return net.reshape(net.narrow(rows, 0, 0, height), x.shape)
 
 
-def _overwrite(net: Network, rows: Value, places: Value, updates: Value) -> Value:
-    if places.is_constant:  # The last write wins, as on TensorFlow's CPU.
-        flat = places.as_constant("indices").ravel()
-        last = net.constant(len(flat) - 1 - np.unique(flat[::-1], return_index=True)[1], dtypes.int32)
-        places, updates = net.gather(places, last, 0), net.gather(updates, last, 0)
-    else:
-        net.require(_winners(net, rows, places), "indices that do not repeat")
-    return net.scatter_nd(rows, places, updates)
-
-
-def _combine(net: Network, op: Combine, rows: Value, places: Value, updates: Value) -> Value:
+def _combine(net: Network, op: Combine, rows: Value, places: Value, updates: Value, is_distinct: bool) -> Value:
     def apply(rows: Value, places: Value, updates: Value) -> Value:
         return net.scatter_nd(rows, places, net.binary(op, net.gather_nd(rows, places), updates))
 
     count, width = updates.shape
-    if count == 1 or (places.is_constant and np.unique(places.as_constant("indices")).size == count):
+    if is_distinct:
         return apply(rows, places, updates)
     if dims.bounds(count * count * width)[1] <= _MOST_PAIRED_ELEMENTS:
         # Each update takes in all that share its place, so that it does not matter which of them is written.

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tftrt_dyn.converters.bounds import checked_broadcast, lengths, per_axis
+from tftrt_dyn.converters.bounds import checked_broadcast, per_axis
 from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, int64, register_converter
+
+_INSIDE = "a slice that lies inside the tensor"
 
 
 class Span(NamedTuple):
@@ -17,12 +19,15 @@ class Span(NamedTuple):
 
 @register_converter("Slice", precision=Precision.FOLLOWS)
 def slice_(net: Network, node: Node, x: Value, begin: Value, size: Value) -> Value:
-    spans = []
-    for start, count, length in zip(per_axis(x, begin, "begin"), per_axis(x, size, "size"), x.shape, strict=True):
-        # A size of -1 takes the rest. Anything less stays negative, and is refused.
-        count = count + (dims.clamp(count, -2, -1) + 2 - dims.clamp(count + 1, 0, 1)) * (length - start + 1)
-        spans.append(_inside(net, Span(start, *lengths(net, [count])), length))
-    return _take(net, x, spans)
+    starts, counts = per_axis(x, begin, "begin"), per_axis(x, size, "size")
+    spans, is_inside = [], True
+    for start, count, length in zip(starts, counts, x.shape, strict=True):
+        taken = dims.if_negative(count, length - start, count)
+        low, high = [0, -1, 0, start + taken], [start, count, taken, length]
+        net.require_dims(low, high, _INSIDE, harmless=True)
+        is_inside &= dims.always_ordered(low, high)
+        spans.append(Span(start, dims.maximum(taken, 0)))
+    return _take(net, x, spans, is_inside)
 
 
 @register_converter("StridedSlice", precision=Precision.FOLLOWS)
@@ -76,7 +81,7 @@ def _parse(
             shape.append(1)
         elif has("shrink_axis", index):
             net.require_dims([1], [stride], "a positive stride beside a single index")
-            spans.append(_inside(net, Span(dims.if_negative(first, first + rest[0], first), 1), rest[0]))
+            spans.append(_index(net, first, rest[0]))
         else:
             limits = None if has("begin", index) else first, None if has("end", index) else last
             spans.append(_span(net, *limits, stride, rest[0]))
@@ -91,7 +96,7 @@ def _span(net: Network, first: Dim | None, last: Dim | None, stride: Dim, length
         # No size may depend on a loop's counter, so a moving window such as x[i:i + 3] is not clamped.
         width = last - first
         if dims.uses_data(first) and not dims.uses_data(width):
-            net.require_dims([0, first, last], [first, last, length], "a window that lies inside the tensor")
+            net.require_dims([0, first, last], [first, last, length], _INSIDE)
             return Span(first, dims.ceil_div(dims.maximum(width, 0), stride), stride)
     step = dims.maximum(stride, -stride)
     net.require_dims([1], [step], "a stride that is not 0")
@@ -110,25 +115,22 @@ def _span(net: Network, first: Dim | None, last: Dim | None, stride: Dim, length
     return Span(0, 0) if size == 0 else Span(dims.clamp(start, 0, length), size, stride)
 
 
-def _inside(net: Network, span: Span, length: Dim) -> Span:
-    """A span that TensorFlow rejects, and does not clamp, if it leaves the axis."""
-    low, high = [0, span.start + span.size], [span.start, length]
-    if not any(map(dims.uses_data, span)) and not dims.is_static([*low, *high]):
-        return span  # TensorRT checks this one itself, when it works out shapes.
-    net.require_dims(low, high, "a slice that lies inside the tensor")
-    if not dims.uses_data(span.size):
-        return span
-    start = dims.clamp(span.start, 0, length)
-    return Span(start, dims.minimum(span.size, length - start))
+def _index(net: Network, at: Dim, length: Dim) -> Span:
+    at = dims.if_negative(at, at + length, at)
+    # TensorRT checks an index that follows from shapes by itself, which spares x[:, 0] a guard.
+    if dims.uses_data(at) or dims.is_static([at, length]):
+        net.require_dims([0, at + 1], [at, length], _INSIDE)
+    return Span(at, 1)
 
 
-def _take(net: Network, x: Value, spans: Sequence[Span]) -> Value:
+def _take(net: Network, x: Value, spans: Sequence[Span], is_inside: bool = True) -> Value:
     spans = list(spans)
     for axis, span in enumerate(spans):
         # A gather keeps the start on the GPU, where a slice would make a shape tensor of it.
         if dims.uses_data(span.start) and not dims.uses_data(span.size):
             x, spans[axis] = net.gather(x, _positions(net, span), axis), Span(0, span.size)
-    return net.slice(x, *([span[field] for span in spans] for field in range(3)))
+    starts, sizes, strides = ([span[field] for span in spans] for field in range(3))
+    return net.slice(x, starts, sizes, strides, "STRICT_BOUNDS" if is_inside else "FILL")
 
 
 def _positions(net: Network, span: Span) -> Value:

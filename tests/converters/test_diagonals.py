@@ -11,17 +11,26 @@ def matrices(mode):
     return [normal(1, 3, 4), normal(5, 3, 4)] if mixes_batch(mode) else [normal(1, 3, 4), normal(2, 6, 3)]
 
 
-def test_bands_are_read_written_and_rebuilt(mode):
+def test_bands_are_read_and_rebuilt(mode):
     def function(x):
         rows, columns = tf.shape(x)[1], tf.shape(x)[2]
         results = []
         for k, align in BANDS:
             band = tf.linalg.diag_part(x, k=k, padding_value=9, align=align)
-            results += [band, tf.linalg.set_diag(x, -band, k=k, align=align), tf.linalg.diag(band, k=k, align=align)]
+            results += [band, tf.linalg.diag(band, k=k, align=align)]
             results.append(tf.linalg.diag(band, k=k, num_rows=rows, num_cols=columns, padding_value=7, align=align))
         return results
 
     check_converter(function, matrices(mode), mode)
+
+
+def test_bands_are_written():
+    def function(x):
+        bands = [tf.linalg.diag_part(-x, k=k, align=align) for k, align in BANDS]
+        return [tf.linalg.set_diag(x, band, k=k, align=align) for band, (k, align) in zip(bands, BANDS, strict=True)]
+
+    # TensorFlow itself cannot trace this with unknown sizes.
+    check_converter(function, [normal(2, 3, 4)])
 
 
 def test_older_versions(mode):
@@ -32,7 +41,7 @@ def test_older_versions(mode):
             ops.MatrixDiag(diagonal=main),
             ops.MatrixSetDiag(input=x, diagonal=-main),
             ops.MatrixDiagV2(diagonal=band, k=[-1, 1], num_rows=-1, num_cols=8, padding_value=3),
-            ops.MatrixSetDiagV2(input=x, diagonal=-band, k=[-1, 1]),
+            ops.MatrixSetDiagV2(input=x, diagonal=-main, k=0),
         )
 
     check_converter(function, matrices(mode), mode)

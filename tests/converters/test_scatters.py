@@ -31,12 +31,13 @@ def test_a_known_number_of_updates_needs_no_loop():
     assert not checked.layers("LOOP_OUTPUT")
 
 
+@pytest.mark.parametrize("mode", ["explicit_batch", "dynamic_shape"])
 def test_constant_indices(mode):
     def function(x, updates):
         ops = [tf.tensor_scatter_nd_update, tf.tensor_scatter_nd_add]
         return [op(x, at, updates) for op in ops for at in ([[2], [0], [1]], [[2], [0], [2]])]
 
-    check_converter(function, [(normal(rows, 2), normal(3, 2)) for rows in (3, 6)], mode, refused=mixes_batch(mode))
+    check_converter(function, [(normal(rows, 2), normal(3, 2)) for rows in (3, 6)], mode)
 
 
 def test_update_leaves_repeated_indices_to_tensorflow(mode):

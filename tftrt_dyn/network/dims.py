@@ -220,3 +220,8 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 def is_static(dims: Iterable[Dim]) -> bool:
     return not any(isinstance(dim, Sym) for dim in dims)
+
+
+def always_ordered(low: Iterable[Dim], high: Iterable[Dim]) -> bool:
+    """Whether the algebra can show that each of `low` is at most its partner in `high`."""
+    return all(bounds(b - a)[0] >= 0 for a, b in zip(low, high, strict=True))

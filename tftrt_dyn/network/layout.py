@@ -175,13 +175,15 @@ class Layout(Core):
             layer.set_input(4, self.tensor(fill))
         return self.transpose(self.emit(layer, sizes), order)
 
-    def narrow(self, x: Value, axis: int, start: Dim, size: Dim, stride: Dim = 1) -> Value:
+    def narrow(
+        self, x: Value, axis: int, start: Dim, size: Dim, stride: Dim = 1, mode: SliceMode = "STRICT_BOUNDS"
+    ) -> Value:
         """A slice along one axis."""
         starts: list[Dim] = [0] * x.rank
         strides: list[Dim] = [1] * x.rank
         sizes = list(x.shape)
         starts[axis], sizes[axis], strides[axis] = start, size, stride
-        return self.slice(x, starts, sizes, strides)
+        return self.slice(x, starts, sizes, strides, mode)
 
     def pad(
         self, x: Value, amounts: Sequence[tuple[Dim, Dim]], mode: SliceMode = "FILL", fill: Value | None = None
