@@ -2,67 +2,24 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims
-from tftrt_dyn.network.dataflow import atoms_of
-from tftrt_dyn.network.dims import Dim, Sym
+from tftrt_dyn.network.dataflow import slope_of
+from tftrt_dyn.network.dims import Dim
 from tftrt_dyn.network.dtypes import int32
-from tftrt_dyn.network.scopes import Scope, Scopes
+from tftrt_dyn.network.loop import Loop
+from tftrt_dyn.network.scopes import Counter, Scopes
 from tftrt_dyn.network.value import Value
 
 Body = Callable[[list[Value]], Sequence[Value]]
 Step = Callable[[Value, list[Value]], tuple[Sequence[Value], Sequence[Value]]]
-
-
-def may_be_equal(a: Dim, b: Dim) -> bool:
-    """Whether two dims look like two names for one size, and not like a size and a change to it."""
-    if not (isinstance(a, Sym) and isinstance(b, Sym)) or a == b:
-        return a == b
-    is_name = any(list(size.terms.items()) == [((next(atoms_of(size)),), 1)] for size in (a, b))
-    return is_name and not set(atoms_of(a)) & set(atoms_of(b))
-
-
-class Loop:
-    """A TensorRT loop under construction."""
-
-    def __init__(self, net: Control, scope: Scope) -> None:
-        self._net, self._scope, self.layers = net, scope, net.definition.add_loop()
-        self._recurrences: dict[Value, Any] = {}
-
-    def carry(self, initial: Value) -> Value:
-        """A variable of the loop, as an iteration finds it."""
-        layer = self.layers.add_recurrence(self._net.tensor(initial))
-        state = self._net._enter(self._scope, layer, initial.shape)
-        self._recurrences[state] = layer
-        return state
-
-    def update(self, state: Value, following: Value) -> None:
-        net = self._net
-        if following.dtype != state.dtype:
-            raise Unsupported(f"a loop's variable must keep its type, but {state} becomes {following}")
-        if following.rank != state.rank or not all(map(may_be_equal, state.shape, following.shape)):
-            raise Unsupported(f"a loop's variable must keep its shape, but {state} changes size, to {following}")
-        net.require_dims([*state.shape, *following.shape], [*following.shape, *state.shape], "a loop's shapes to stay")
-        self._recurrences[state].set_input(1, net.tensor(net.reshape(following, state.shape)))
-
-    def last(self, state: Value) -> Value:
-        layer = self.layers.add_loop_output(self._net.tensor(state), self._net.trt.LoopOutput.LAST_VALUE)
-        return self._net.emit(layer, state.shape)
-
-    def stacked(self, item: Value, count: Dim, length: Any) -> Value:
-        layer = self.layers.add_loop_output(self._net.tensor(item), self._net.trt.LoopOutput.CONCATENATE, 0)
-        layer.set_input(1, length)
-        return self._net.emit(layer, [count, *self._net._outside(self._scope, item.shape)])
-
-    def export_guards(self) -> None:
-        """Make one guard outside the loop of those raised in all its iterations."""
-        if self._scope.guards:
-            held = self.carry(self._net.constant(True))
-            self.update(held, self._net._all([held, *self._scope.guards]))
-            self._scope.outer_guards.append(self.last(held))
 
 
 class Control(Scopes):
@@ -73,16 +30,16 @@ class Control(Scopes):
 
         A failed guard, in the loop or before it, ends the loop: its values may never meet the condition.
         """
-        first = self._all([condition(list(initial)), *self._may_run()])
+        first = self.all_of([condition(list(initial)), *self._may_run()])
         with self._scope() as scope:
             loop = Loop(self, scope)
             going = scope.running = loop.carry(first)
-            loop.layers.add_trip_limit(self.tensor(going), self.trt.TripLimit.WHILE)
+            loop.limit("WHILE", going)
             states = [loop.carry(x) for x in initial]
             following = list(body(list(states)))
             for state, value in zip(states, following, strict=True):
                 loop.update(state, value)
-            loop.update(going, self._all([condition(following), *scope.guards]))
+            loop.update(going, self.all_of([condition(following), *scope.guards]))
             loop.export_guards()
             return [loop.last(state) for state in states]
 
@@ -91,12 +48,13 @@ class Control(Scopes):
 
         Returns the last values, and each of the items of all iterations, stacked along a new first axis.
         """
-        length = self.tensor(self.from_dims(count, int32))
+        length = self.from_dims(count, int32)
         with self._scope() as scope:
             loop = Loop(self, scope)
-            loop.layers.add_trip_limit(length, self.trt.TripLimit.COUNT)
+            loop.limit("COUNT", length)
             index = loop.carry(self.constant(0, int32))
-            scope.running = index < count
+            scope.running = index < length
+            scope.counter = Counter(index, dims.atom("ELEMENT", (index, 0), (0, math.inf)), count)
             loop.update(index, index + 1)
             states = [loop.carry(x) for x in initial]
             following, items = step(index, list(states))
@@ -105,44 +63,74 @@ class Control(Scopes):
             loop.export_guards()
             return [loop.last(state) for state in states], [loop.stacked(item, count, length) for item in items]
 
-    def cond(self, predicate: Value, then: Body, otherwise: Body, arguments: Sequence[Value]) -> list[Value]:
+    def as_linear(self, value: Value, index: Value) -> tuple[Dim, int] | None:
+        """`start, step` if an integer scalar is `start + step * index` in each iteration of the current `for_loop`."""
+        if value.array is None:
+            return None
+        [dim], [variable] = value.as_dims(), index.as_dims()
+        step = slope_of(dim, variable)
+        if step is None or None in self.outside(self._scopes[-1], [dim - step * variable]):
+            return None
+        return dim - step * variable, step
+
+    def cond(
+        self, predicate: Value, then: Body, otherwise: Body, arguments: Sequence[Value], lazy: bool = True
+    ) -> list[Value]:
         """`then(arguments)` if the scalar `predicate` holds, else `otherwise(arguments)`.
 
-        Only what is computed from `arguments` is skipped. Where the results differ in size, and the predicate depends
-        on data, so does the size of the result.
+        Only what is computed from `arguments` is skipped. Without `lazy` nothing is, which saves a wait for the GPU.
+        Where the results differ in size, and the predicate depends on data, so does the size of the result.
         """
         if predicate.is_constant:
             return list((then if predicate.array else otherwise)(list(arguments)))
+        if not lazy or any(scope.is_branch for scope in self._scopes):  # Nested conditionals need static shapes.
+            results = []
+            for body, taken in ((then, predicate), (otherwise, ~predicate)):
+                with self.only_if(taken):
+                    results.append(body(list(arguments)))
+            return [
+                self._merge(predicate, a, b, [a.shape, b.shape], functools.partial(self.select, predicate))
+                for a, b in zip(*results, strict=True)
+            ]
+        return self._conditional(predicate, then, otherwise, arguments)
+
+    def _conditional(self, predicate: Value, then: Body, otherwise: Body, arguments: Sequence[Value]) -> list[Value]:
         conditional = self.definition.add_if_conditional()
         conditional.set_condition(self.tensor(predicate))
-        scopes, results = [], []
+        results, shapes = [], []
         for body, taken in ((then, predicate), (otherwise, ~predicate)):
             with self._scope() as scope:
-                scope.running = taken
+                scope.running, scope.is_branch = taken, True
                 entered = [
-                    x if x.array is not None else self._enter(scope, conditional.add_input(self.tensor(x)), x.shape)
+                    x if x.array is not None else self.enter(scope, conditional.add_input(self.tensor(x)), x.shape)
                     for x in arguments
                 ]
-                results.append([*body(entered), self._all(scope.guards)])
-                scopes.append(scope)
-        outputs = [self._merge(conditional, predicate, scopes, pair) for pair in zip(*results, strict=True)]
+                results.append([*body(entered), self.all_of(scope.guards)])
+                shapes.append([self.outside(scope, x.shape) for x in results[-1]])
+
+        def join(a: Value, b: Value) -> Value:
+            shape = [m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)]
+            return self.emit(conditional.add_output(self.tensor(a), self.tensor(b)), shape)
+
+        outputs = [self._merge(predicate, a, b, both, join) for a, b, *both in zip(*results, *shapes, strict=True)]
         self.require(outputs.pop(), "its branches' conditions to hold")
         return outputs
 
-    def _merge(self, conditional: Any, predicate: Value, scopes: Sequence[Scope], pair: Sequence[Value]) -> Value:
-        a, b = pair
+    def _merge(
+        self, predicate: Value, a: Value, b: Value, shapes: Sequence[Any], join: Callable[[Value, Value], Value]
+    ) -> Value:
+        """One result from the two branches'. `shapes` holds theirs, as far as they are known outside the branches."""
         if a.rank != b.rank or a.dtype != b.dtype:
             raise Unsupported(f"branches must give results of one rank and type, not {a} and {b}")
-        if a.array is not None and b.array is not None and a.shape == b.shape and (a.array == b.array).all():
+        if a is b or (a.array is not None and b.array is not None and np.array_equal(a.array, b.array)):
             return a
-        if a.shape == b.shape:
-            return self.emit(conditional.add_output(self.tensor(a), self.tensor(b)), a.shape)
-        # TensorRT wants one shape from both branches: pad to the larger, and cut the result back.
-        sizes: list[Any] = [self._outside(scope, x.shape) for scope, x in zip(scopes, pair, strict=True)]
-        if None in sizes[0] + sizes[1]:
-            raise Unsupported(f"the branches give {a} and {b}, whose sizes are not known outside them")
-        room = [dims.maximum(m, n) for m, n in zip(*sizes, strict=True)]
-        padded = [self.tensor(self.slice(x, [0] * x.rank, room, mode="FILL")) for x in pair]
+        if a.shape == b.shape or None in [*shapes[0], *shapes[1]]:
+            return join(a, b)
+        if self.in_body and self.depends_on_data(predicate):
+            raise Unsupported(f"inside a loop or branch, data must not choose between the shapes of {a} and {b}")
+        # Padding both to one shape and cutting the result back keeps its sizes in the shape algebra.
+        room = [dims.maximum(m, n) for m, n in zip(a.shape, b.shape, strict=True)]
+        joined = join(*(self.slice(x, [0] * x.rank, room, mode="FILL") for x in (a, b)))
         [taken] = self.cast(predicate, int32).as_dims()
-        shape = [n + dims.clamp(taken, 0, 1) * (m - n) for m, n in zip(*sizes, strict=True)]
-        return self.slice(self.emit(conditional.add_output(*padded), room), [0] * a.rank, shape)
+        shape = [n + dims.clamp(taken, 0, 1) * (m - n) for m, n in zip(a.shape, b.shape, strict=True)]
+        return self.slice(joined, [0] * a.rank, shape)

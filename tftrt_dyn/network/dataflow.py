@@ -18,6 +18,21 @@ def atoms_of(dim: Dim) -> Iterator[Atom]:
                 yield from (inner for argument in atom.args for inner in atoms_of(argument))
 
 
+def may_be_equal(a: Dim, b: Dim) -> bool:
+    """Whether two dims look like two names for one size, and not like a size and a change to it."""
+    if not (isinstance(a, Sym) and isinstance(b, Sym)) or a == b:
+        return a == b
+    is_name = any(list(size.terms.items()) == [((next(atoms_of(size)),), 1)] for size in (a, b))
+    return is_name and not set(atoms_of(a)) & set(atoms_of(b))
+
+
+def slope_of(dim: Dim, variable: Dim) -> int | None:
+    """The integer `n` for which `dim - n * variable` does not depend on `variable`, if there is one."""
+    [atom] = atoms_of(variable)
+    slope = dim.terms.get((atom,), 0) if isinstance(dim, Sym) else 0
+    return None if atom in atoms_of(dim - slope * variable) else slope
+
+
 def inputs_of(layer: Any) -> list[str | None]:
     tensors = (layer.get_input(index) for index in range(layer.num_inputs))
     return [tensor and tensor.name for tensor in tensors]

@@ -7,13 +7,23 @@ import functools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tftrt_dyn.errors import Unsupported
-from tftrt_dyn.network.dataflow import Dataflow, atoms_of
-from tftrt_dyn.network.dims import Dim
+from tftrt_dyn.network import dims
+from tftrt_dyn.network.dataflow import Dataflow, atoms_of, may_be_equal, slope_of
+from tftrt_dyn.network.dims import Dim, Sym
+from tftrt_dyn.network.dtypes import int32
 from tftrt_dyn.network.reduction import Reduction
 from tftrt_dyn.network.value import Value
+
+
+class Counter(NamedTuple):
+    """A counted loop's index, as a tensor and as a dim that is less than `count`."""
+
+    index: Value
+    dim: Sym
+    count: Dim
 
 
 @dataclass
@@ -22,6 +32,8 @@ class Scope:
     entries: set[str] = field(default_factory=set)  # The tensors by which data enters the body.
     guards: list[Value] = field(default_factory=list)
     running: Value | None = None  # False where the body is skipped. TensorRT hoists what ignores the entries.
+    counter: Counter | None = None
+    is_branch: bool = False
 
 
 class Scopes(Reduction):
@@ -47,12 +59,50 @@ class Scopes(Reduction):
         finally:
             self.guards, self._scopes = scope.outer_guards, outer
 
-    def _enter(self, scope: Scope, layer: Any, shape: Sequence[Dim]) -> Value:
+    @contextlib.contextmanager
+    def only_if(self, condition: Value) -> Iterator[None]:
+        """The layers added meanwhile always run, but their guards count only where the scalar `condition` holds."""
+        with self._scope() as scope:
+            scope.running = condition
+            yield
+        if scope.guards and not (condition.is_constant and not condition.array):
+            self.guards.append(~condition | self.all_of(scope.guards))
+
+    def opaque(self, x: Value) -> Value:
+        """`x` as a tensor, so that nothing computed from it folds on the host."""
+        return x if x.array is None else self.emit(self.definition.add_identity(self.tensor(x)), x.shape)
+
+    def conform(self, x: Value, shape: Sequence[Dim], what: str) -> Value:
+        """`x` under the symbols of `shape`, which must be its shape for the reason `what`."""
+        if x.rank != len(shape) or not all(map(may_be_equal, x.shape, shape)):
+            raise Unsupported(f"{what}, but a size changes between {list(shape)} and {list(x.shape)}")
+        self.require_dims([*shape, *x.shape], [*x.shape, *shape], what)
+        return self.reshape(x, shape)
+
+    def require_dims(self, low: Sequence[Dim], high: Sequence[Dim], what: str, harmless: bool = False) -> None:
+        gaps = [b - a for a, b in zip(low, high, strict=True) if dims.bounds(self._least(b - a))[0] < 0]
+        super().require_dims([0] * len(gaps), gaps, what, harmless)
+
+    def _least(self, dim: Dim) -> Dim:
+        """`dim` in the last iteration, where it falls as a loop's index grows."""
+        for counter in (scope.counter for scope in reversed(self._scopes) if scope.counter):
+            if (slope := slope_of(dim, counter.dim)) is not None and slope < 0:
+                dim = dim + slope * (counter.count - 1 - counter.dim)
+        return dim
+
+    def _materialise(self, value: Value) -> Any:
+        if value.is_symbolic and (value.rank, value.dtype) == (0, int32):
+            for scope in self._scopes:
+                if scope.counter and value.as_dims() == [scope.counter.dim]:
+                    return self.tensor(scope.counter.index)
+        return super()._materialise(value)
+
+    def enter(self, scope: Scope, layer: Any, shape: Sequence[Dim]) -> Value:
         value = self.emit(layer, shape)
         scope.entries.add(self.tensor(value).name)
         return value
 
-    def _all(self, conditions: Iterable[Value]) -> Value:
+    def all_of(self, conditions: Iterable[Value]) -> Value:
         conditions = list(conditions)
         return functools.reduce(operator.and_, conditions) if conditions else self.constant(True)
 
@@ -84,7 +134,7 @@ class Scopes(Reduction):
         self.mixes_batch = mixed
         return found
 
-    def _outside(self, scope: Scope, shape: Sequence[Dim]) -> list[Dim | None]:
+    def outside(self, scope: Scope, shape: Sequence[Dim]) -> list[Dim | None]:
         """`shape` with None for each size that is read off a tensor of the body."""
         return [
             None if any(self._reaches(atom.args[0], scope.entries, True) for atom in atoms_of(size)) else size

@@ -13,7 +13,6 @@ from tftrt_dyn.network.dataflow import inputs_of
 from tftrt_dyn.testing.layers import LAYERS
 from tftrt_dyn.testing.program import BOUNDARIES, Layer, Program, Wiring
 
-
 __all__ = ["Reference", "inputs_of"]
 
 
