@@ -11,7 +11,7 @@ def relu(net: Network, node: Node, x: Value) -> Value:
 
 @register_converter("Relu6", precision=Precision.FOLLOWS)
 def relu6(net: Network, node: Node, x: Value) -> Value:
-    return net.activation("CLIP", x, 0, 6) if x.is_float else net.minimum(net.maximum(x, 0), 6)
+    return net.minimum(relu(net, node, x), 6)  # TensorRT's CLIP would turn a NaN into 6.
 
 
 @register_converter("LeakyRelu", precision=Precision.FOLLOWS)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.converters.data import integers, mixes_batch, normal, rng
-from tests.converters.values import HALVES, TOLERANCE, any_integers
+from tests.converters.data import integers, mixes_batch, rng
+from tests.converters.values import HALVES, TOLERANCE, any_integers, coarse
 from tftrt_dyn.testing import check_converter
 
 raw = tf.raw_ops
@@ -18,9 +18,9 @@ def einsum(equation, *operands):
 
 def test_dense(mode):
     def function(x):
-        return tf.matmul(x, normal(4, 5)), tf.matmul(x, normal(5, 4), transpose_b=True)
+        return tf.matmul(x, coarse(4, 5)), tf.matmul(x, coarse(5, 4), transpose_b=True)
 
-    check_converter(function, [normal(1, 4), normal(5, 4)], mode)
+    check_converter(function, [coarse(1, 4), coarse(5, 4)], mode)
 
 
 def test_transposed_matrices(mode):
@@ -28,10 +28,10 @@ def test_transposed_matrices(mode):
         return (
             tf.matmul(a, b, transpose_a=True),
             tf.matmul(a, a, transpose_b=True),
-            tf.matmul(normal(2, 4), a, True, True),
+            tf.matmul(coarse(2, 4), a, True, True),
         )
 
-    check_converter(function, [(normal(n, 2), normal(n, 3)) for n in (2, 5)], mode, refused=mixes_batch(mode))
+    check_converter(function, [(coarse(n, 2), coarse(n, 3)) for n in (2, 5)], mode, refused=mixes_batch(mode))
 
 
 def test_batches_broadcast(mode):
@@ -39,17 +39,17 @@ def test_batches_broadcast(mode):
         ops = [raw.BatchMatMulV2(x=a, y=b, adj_x=x, adj_y=y) for x, y in FLAGS]
         return ops, raw.BatchMatMul(x=a, y=a), raw.BatchMatMulV3(x=a, y=b, Tout=tf.float32)
 
-    check_converter(function, [(normal(n, 2, m, m), normal(n, 1, m, m)) for n, m in ((1, 3), (3, 5), (2, 0))], mode)
+    check_converter(function, [(coarse(n, 2, m, m), coarse(n, 1, m, m)) for n, m in ((1, 3), (3, 5), (2, 0))], mode)
 
 
 def test_empty_inner_axis_gives_zeros(mode):
-    check_converter(tf.matmul, [(normal(n, 2, k), normal(n, k, 3)) for n, k in ((1, 4), (3, 0))], mode)
+    check_converter(tf.matmul, [(coarse(n, 2, k), coarse(n, k, 3)) for n, k in ((1, 4), (3, 0))], mode)
 
 
 @pytest.mark.parametrize("dtype", HALVES)
 def test_half_precision(mode, dtype):
-    weights = normal(4, 5).astype(dtype)
-    feeds = [normal(3, 2, 4).astype(dtype)]
+    weights = coarse(4, 5).astype(dtype)
+    feeds = [coarse(3, 2, 4).astype(dtype)]
     check_converter(lambda x: (x @ weights, einsum("abc,cd->ad", x, weights)), feeds, mode, **TOLERANCE[dtype])
 
 
@@ -70,8 +70,8 @@ def test_large_integer_product_is_refused(mode):
     [("abc,cd->abd", [4], [4, 5]), ("abc,cde->abde", [4], [4, 2, 3]), ("abcd,cde->abe", [2, 3], [2, 3, 4])],
 )
 def test_einsum_dense_is_one_product_that_keeps_the_leading_axes(mode, equation, features, weights):
-    feeds = [normal(1, 7, *features), normal(3, 2, *features)]
-    checked = check_converter(lambda x: einsum(equation, x, normal(*weights)), feeds, mode)
+    feeds = [coarse(1, 7, *features), coarse(3, 2, *features)]
+    checked = check_converter(lambda x: einsum(equation, x, coarse(*weights)), feeds, mode)
     [product] = checked.layers("MATRIX_MULTIPLY")
     assert len(product.get_input(0).shape) == 3
     assert len(checked.layers("SHUFFLE")) == len(weights) - 2
@@ -81,9 +81,8 @@ def test_attention_is_two_products_with_no_reshape(mode):
     def function(query, key):
         return einsum("acbe,aecd->abcd", tf.nn.softmax(einsum("aecd,abcd->acbe", key, query)), key)
 
-    checked = check_converter(
-        function, [(normal(n, t, 2, 4), normal(n, t + 1, 2, 4)) for n, t in ((1, 5), (3, 2))], mode
-    )
+    feeds = [(coarse(n, t, 2, 4), coarse(n, t + 1, 2, 4)) for n, t in ((1, 5), (3, 2))]
+    checked = check_converter(function, feeds, mode, atol=3e-3)  # TF32 rounds the softmax.
     assert [len(layer.get_output(0).shape) for layer in checked.layers("MATRIX_MULTIPLY")] == [4, 4]
     assert not checked.layers("SHAPE")
 
@@ -92,16 +91,16 @@ def test_einsum_forms(mode):
     def function(x, y):
         single = [einsum(text, x) for text in ("aij->aji", "aii->ai", "aii->a", "...j->...", "aij->aiij")]
         pairs = ("aij,akl->aijkl", "...ij,...jk->...ik", "aij,aij->a", "aii,aij->aj", "aij,akj->a", "a...j,a...j->a...")
-        return single, [einsum(text, x, y) for text in pairs], einsum("ij,...j->...i", normal(2, x.shape[2]), x)
+        return single, [einsum(text, x, y) for text in pairs], einsum("ij,...j->...i", coarse(2, x.shape[2]), x)
 
-    check_converter(function, [(normal(n, 3, 3), normal(n, 3, 3, seed=1)) for n in (1, 4)], mode)
+    check_converter(function, [(coarse(n, 3, 3), coarse(n, 3, 3, seed=1)) for n in (1, 4)], mode)
 
 
 def test_einsum_ellipses_broadcast(mode):
     def function(x, y):
-        return einsum("...ij,...jk->...ki", x, y), einsum("...ij,...jk->...ik", x, normal(2, 3, 5))
+        return einsum("...ij,...jk->...ki", x, y), einsum("...ij,...jk->...ik", x, coarse(2, 3, 5))
 
-    check_converter(function, [(normal(n, 1, m, 3), normal(n, m, 3, 2)) for n, m in ((1, 4), (3, 2))], mode)
+    check_converter(function, [(coarse(n, 1, m, 3), coarse(n, m, 3, 2)) for n, m in ((1, 4), (3, 2))], mode)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -113,7 +112,7 @@ def test_random_equations(seed):
 
     def feed():
         sizes = dict(zip(labels, random.integers(1, 5, len(labels)).tolist(), strict=True))
-        return normal(*map(sizes.get, left)), normal(*map(sizes.get, right))
+        return coarse(*map(sizes.get, left)), coarse(*map(sizes.get, right))
 
     check_converter(
         lambda x, y: [einsum(f"{left},{right}->{out}", x, y) for out in outputs], [feed(), feed()], atol=1e-4

@@ -71,5 +71,5 @@ def test_quantised_weights_fold_on_the_host(mode):
         first = raw.FakeQuantWithMinMaxVarsPerChannel(inputs=normal(3, 3), min=LOW, max=HIGH)
         return x @ first @ raw.QuantizeAndDequantizeV2(input=normal(3, 4), input_min=0.0, input_max=0.0)
 
-    checked = check_converter(function, FEEDS, mode)
+    checked = check_converter(function, FEEDS, mode, rtol=2e-3, atol=2e-2)  # The products may use TF32.
     assert not checked.layers("ELEMENTWISE") + checked.layers("UNARY")

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from tests.converters.data import rng
+from tests.converters.data import normal, rng
 from tftrt_dyn.testing import check_converter
 
 HALVES = [np.float16, ml_dtypes.bfloat16]
@@ -30,3 +30,8 @@ def check_types(function, feeds_of, dtypes, mode, **options):
         return [function(*tensors[start : start + count]) for start in range(0, len(tensors), count)]
 
     return check_converter(for_each, feeds, mode, **options)
+
+
+def coarse(*shape, seed=0):
+    """Normal values with so few bits that TF32, which TensorRT-RTX uses for every float32 product, loses none."""
+    return np.round(normal(*shape, seed=seed) * 16) / 16

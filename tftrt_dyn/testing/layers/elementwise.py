@@ -44,7 +44,7 @@ _ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "SELU": lambda x, a, b: b * np.where(x > 0, x, a * np.expm1(x)),
     "SOFTSIGN": lambda x, a, b: x / (1 + np.abs(x)),
     "SOFTPLUS": lambda x, a, b: a * np.logaddexp(b * x, 0),
-    "CLIP": lambda x, a, b: np.clip(x, a, b),
+    "CLIP": lambda x, a, b: np.fmax(np.fmin(x, b), a),  # A NaN becomes the upper limit.
     "HARD_SIGMOID": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "GELU_ERF": lambda x, a, b: 0.5 * x * (1 + _erf(x * 0.5**0.5)),
     "GELU_TANH": lambda x, a, b: 0.5 * x * (1 + np.tanh((2 / math.pi) ** 0.5 * (x + 0.044715 * x**3))),
