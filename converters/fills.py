@@ -55,7 +55,7 @@ def range_(net: Network, node: Node, start: Value, limit: Value, delta: Value) -
     [first], [last], [stride] = start.as_dims(), limit.as_dims(), delta.as_dims()
     distance, step = dims.if_negative(stride, first - last, last - first), dims.maximum(stride, -stride)
     if step == 1:
-        return net.sequence(*lengths(net, [distance]), start, delta)
+        return net.sequence(lengths(net, [distance])[0], start, delta)
     net.require_dims([0, 1], [distance, step], what)
     return net.sequence(dims.ceil_div(dims.maximum(distance, 0), dims.maximum(step, 1)), start, delta)
 

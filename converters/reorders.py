@@ -12,7 +12,7 @@ _CONSTANT_AXES = "The axes must be constants."
 @register_converter("Reverse", "ReverseV2", precision=Precision.FOLLOWS, limits=_CONSTANT_AXES)
 def reverse(net: Network, node: Node, x: Value, axes: Value) -> Value:
     given = axes.as_constant("the axes")
-    flipped = {x.axis(axis) for axis in (np.flatnonzero(given) if node.op == "Reverse" else given)}
+    flipped = {x.axis(int(axis)) for axis in (np.flatnonzero(given) if node.op == "Reverse" else given)}
     starts = [dims.maximum(size - 1, 0) if axis in flipped else 0 for axis, size in enumerate(x.shape)]
     return net.slice(x, starts, x.shape, [-1 if axis in flipped else 1 for axis in range(x.rank)])
 

@@ -12,6 +12,7 @@ from benchmarks.models import text
 
 RESNET18 = "timm/resnet18.a1_in1k"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+_DISTILBERT_BASE = "distilbert/distilbert-base-uncased"  # The tuned model keeps its tokenizer.
 _PIXEL_MEAN, _PIXEL_SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]) * 255
 
 Weights = Mapping[str, np.ndarray]
@@ -69,15 +70,11 @@ def distilbert(path: str | None = None) -> keras.Model:
 
 def tokenize(sentences: Sequence[str]) -> dict[str, np.ndarray]:
     """DistilBERT's `ids` and `mask`, padded to the longest sentence."""
-    from tokenizers import BertWordPieceTokenizer  # ResNet-18 does without this package.
+    from tokenizers import Tokenizer  # Version 1. ResNet-18 does without this package.
 
-    tokenizer = BertWordPieceTokenizer(_download(DISTILBERT, "vocab.txt"), lowercase=True)
-    tokenizer.enable_padding()
-    encoded = tokenizer.encode_batch(list(sentences))
-    return {
-        "ids": np.array([each.ids for each in encoded], np.int32),
-        "mask": np.array([each.attention_mask for each in encoded], np.int32),
-    }
+    tokenizer = Tokenizer.from_file(_download(_DISTILBERT_BASE, "tokenizer.json")).compile()
+    ids = keras.utils.pad_sequences([list(tokenizer.encode(each).ids) for each in sentences], padding="post")
+    return {"ids": ids, "mask": (ids > 0).astype(np.int32)}
 
 
 def _download(repository: str, name: str) -> str:

@@ -57,7 +57,7 @@ def test_resnet18_gives_tensorflows_top_5(pretrained, tmp_path):
 
 
 def test_distilbert_reads_the_sentiment_of_sentences(pretrained, tmp_path):
-    pytest.importorskip("tokenizers")
+    pytest.importorskip("tokenizers", "1.0")
     sentences = list(SENTENCES)
     feeds = [pretrained.tokenize(sentences), *(pretrained.tokenize([each]) for each in sentences)]
     path = tmp_path / "distilbert"
