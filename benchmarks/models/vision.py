@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -19,7 +21,11 @@ def application(name: str, classes: int = 1000) -> keras.Model:
     """A classifier from `keras.applications`, such as "ResNet50". Its head pools, so that any size fits."""
     keras.utils.set_random_seed(0)
     image = keras.Input((None, None, 3), name="image")
-    body = getattr(keras.applications, name)(include_top=False, weights=None, input_tensor=image, pooling="avg")
+    build = functools.partial(getattr(keras.applications, name), include_top=False, weights=None, pooling="avg")
+    if name.startswith("NASNet"):  # Keras wires it by comparing known sizes. This wiring suits multiples of 32.
+        body = keras.models.clone_model(build(input_shape=(224, 224, 3)), image)
+    else:
+        body = build(input_tensor=image)
     features = fit_statistics(body, images(8, 96, 96))
     head = keras.layers.Dense(classes, activation="softmax")
     model = keras.Model(image, {"probabilities": head(body.output)})
