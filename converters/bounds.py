@@ -9,9 +9,15 @@ def lengths(net: Network, sizes: Sequence[Dim]) -> list[Dim]:
     """Sizes for a new tensor. TensorRT refuses a negative one when it works out shapes, unless data decides it."""
     if any(dims.bounds(size)[1] < 0 for size in sizes):
         raise Unsupported(f"sizes must not be negative, and these are {list(sizes)}")
+    require_ceilings(net, sizes)
     from_data = [size for size in sizes if dims.uses_data(size)]
     net.require_dims([0] * len(from_data), from_data, "sizes that are not negative")
     return [dims.maximum(size, 0) if dims.uses_data(size) else size for size in sizes]
+
+
+def require_ceilings(net: Network, sizes: Sequence[Dim]) -> None:
+    if not all(map(net.has_ceiling, sizes)):
+        raise Unsupported("a size that is computed from data needs an upper limit, such as tf.minimum gives it")
 
 
 def require_indices(net: Network, indices: Value, sizes: Sequence[Dim]) -> None:
@@ -48,3 +54,8 @@ def checked_broadcast(net: Network, x: Value, shape: Sequence[Dim]) -> Value:
     for have, want in zip(reversed(x.shape), reversed(shape), strict=False):
         net.require(net.dims_equal((have - 1) * (have - want), 0), "sizes that are 1 or the wanted ones")
     return net.broadcast_to(x, shape)
+
+
+def fitted(size: Dim, length: Dim) -> Dim:
+    """The size of a part of an axis, which is never negative and has a limit that TensorRT can see."""
+    return dims.pinned(size, length) if dims.uses_data(size) and size != length else dims.maximum(size, 0)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from tftrt_dyn.converters.bounds import integer
+from tftrt_dyn.converters.bounds import fitted, integer
 from tftrt_dyn.network import Dim, Network, Node, Precision, Value, dims, register_converter
 from tftrt_dyn.network.layout import SliceMode
 
@@ -56,4 +56,4 @@ def _parts(net: Network, x: Value, axis: int, sizes: Sequence[Dim], harmless: bo
     net.require_dims(low, high, "parts that make up the whole axis", harmless)
     mode: SliceMode = "FILL" if harmless and not dims.always_ordered(low, high) else "STRICT_BOUNDS"
     parts = zip(starts, sizes, strict=True)
-    return [net.narrow(x, axis, start, dims.maximum(size, 0), mode=mode) for start, size in parts]
+    return [net.narrow(x, axis, start, fitted(size, x.shape[axis]), mode=mode) for start, size in parts]

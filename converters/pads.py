@@ -1,5 +1,6 @@
 """Padding with a number, or with a mirror image."""
 
+from tftrt_dyn.converters.bounds import require_ceilings
 from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, register_converter
 
 
@@ -27,6 +28,7 @@ def _amounts(net: Network, x: Value, paddings: Value) -> list[tuple[Dim, Dim]]:
     flat = paddings.as_dims()
     if len(flat) != 2 * x.rank:
         raise Unsupported(f"paddings must have the shape [{x.rank}, 2], not {list(paddings.shape)}")
+    require_ceilings(net, flat)
     net.require_dims([0] * len(flat), flat, "padding that is not negative")
     flat = [dims.maximum(amount, 0) for amount in flat]
     return list(zip(flat[::2], flat[1::2], strict=True))

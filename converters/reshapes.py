@@ -1,6 +1,6 @@
 """Ops that keep every element, and change the shape or the order of the axes."""
 
-from tftrt_dyn.converters.bounds import integer
+from tftrt_dyn.converters.bounds import integer, require_ceilings
 from tftrt_dyn.network import Network, Node, Precision, Unsupported, Value, dims, register_converter
 
 
@@ -9,6 +9,7 @@ def reshape(net: Network, node: Node, x: Value, shape: Value) -> Value:
     sizes = shape.as_dims()
     if sizes.count(-1) > 1 or any(dims.bounds(size)[1] < -1 for size in sizes):
         raise Unsupported(f"a shape may hold one -1 and no other negative size, and this is {sizes}")
+    require_ceilings(net, sizes)
     if -1 in sizes:
         # Where the new shape has a 0, TensorFlow infers the -1 from the other sizes of both shapes.
         total = dims.product(size for size in x.shape if size != 0 or 0 not in sizes)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tftrt_dyn.converters.bounds import checked_broadcast, per_axis
+from tftrt_dyn.converters.bounds import checked_broadcast, fitted, per_axis
 from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, int64, register_converter
 
 _INSIDE = "a slice that lies inside the tensor"
@@ -26,7 +26,7 @@ def slice_(net: Network, node: Node, x: Value, begin: Value, size: Value) -> Val
         low, high = [0, -1, 0, start + taken], [start, count, taken, length]
         net.require_dims(low, high, _INSIDE, harmless=True)
         is_inside &= dims.always_ordered(low, high)
-        spans.append(Span(start, dims.maximum(taken, 0)))
+        spans.append(Span(start, fitted(taken, length)))
     return _take(net, x, spans, is_inside)
 
 
@@ -101,6 +101,9 @@ def _span(net: Network, first: Dim | None, last: Dim | None, stride: Dim, length
     step = dims.maximum(stride, -stride)
     net.require_dims([1], [step], "a stride that is not 0")
     step = dims.maximum(step, 1)
+    first, last = (
+        dims.clamp(at, -length - 1, length) if at is not None and dims.uses_data(at) else at for at in (first, last)
+    )
 
     # Each end is clamped on one side only, which keeps sizes simple: x[1:] and x[:-1] get the same symbol.
     def low(at: Dim | None, least: int) -> Dim:
@@ -111,7 +114,7 @@ def _span(net: Network, first: Dim | None, last: Dim | None, stride: Dim, length
 
     start = dims.if_negative(stride, high(first, length - 1), low(first, 0))
     distance = dims.if_negative(stride, start - low(last, -1), high(last, length) - start)
-    size = dims.maximum(dims.ceil_div(distance, step), 0)
+    size = fitted(dims.ceil_div(distance, step), length)
     return Span(0, 0) if size == 0 else Span(dims.clamp(start, 0, length), size, stride)
 
 

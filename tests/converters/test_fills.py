@@ -60,11 +60,15 @@ def test_range_from_inputs():
     check_converter(tf.range, feeds, falls_back=[tuple(np.int32(each)) for each in ([3, 2, 2], [0, 3, 0])])
 
 
-def test_float_range_from_data():
+def test_a_size_from_data_needs_a_limit():
     def function(x):
-        return tf.range(0.0, tf.reduce_max(x), 0.25)
+        count = tf.minimum(tf.reduce_sum(tf.cast(x > 0, tf.int32)), tf.size(x))
+        return tf.range(count), tf.fill([count, 2], 1.5), tf.pad(x, [[0, count]])
 
-    check_converter(function, [abs(normal(3)), abs(normal(6))], falls_back=[-abs(normal(3))])
+    feeds = [normal(3), normal(6), -abs(normal(4))]
+    check_converter(function, feeds)
+    check_converter(lambda x: tf.range(0.0, tf.reduce_max(abs(x)), 0.25), feeds, refused="Range.*upper limit")
+    check_converter(tf.sequence_mask, [np.int32([1, 4, 2]), np.int32([7])], refused="Range.*upper limit")
 
 
 def test_pads(mode):
@@ -114,7 +118,3 @@ def test_library_functions_made_of_these_ops():
         )
 
     check_converter(function, [(normal(n, m, 3), integers(0, m + 1, n)) for n, m in [(2, 4), (3, 2)]])
-
-
-def test_sequence_mask_as_long_as_the_longest():
-    check_converter(tf.sequence_mask, [np.int32([1, 4, 2]), np.int32([0, 0]), np.int32([7])])

@@ -51,6 +51,18 @@ class Capacities(Scopes):
         from_data = self._reaches(value, data) and not self.varies_in_body(value)
         return super()._elements_of(self.computed_on_device(value) if from_data else value)
 
+    def has_ceiling(self, size: Dim) -> bool:
+        """Whether the profile limits a size. TensorRT allocates for the most that one computed from data can be."""
+
+        def is_free(atom: Atom) -> bool:
+            if atom.op != "ELEMENT" or self.varies_in_body(atom.args[0]):
+                return False
+            self.tensor(atom.args[0])
+            inputs = map(self.definition.get_input, range(self.definition.num_inputs))
+            return self._reaches(atom.args[0], {x.name for x in inputs if -1 in x.shape or not _could_hold_sizes(x)})
+
+        return dims.has_ceiling(size, is_free)
+
     def varies(self, size: Dim) -> bool:
         """Whether a size depends on the data of the loops and branches being added."""
         return self.in_body and any(self.varies_in_body(a.args[0]) for a in atoms_of(size) if a.op == "ELEMENT")

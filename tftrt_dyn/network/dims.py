@@ -6,11 +6,12 @@ A `Sym` is a polynomial over atoms, so `(n + 3) - n` is 3 and `n * 12 // 4` is `
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -162,15 +163,31 @@ def _floor(limit: float, divisor: int) -> float:
     return limit if abs(limit) == math.inf else limit // divisor
 
 
-def _interval(dim: Dim) -> Bounds:
+def _interval(dim: Dim, limits: Callable[[Atom], Iterable[float]] = lambda item: item.bounds) -> Bounds:
     low: float = 0
     high: float = 0
     for atoms, factor in _terms(dim).items():
         term: list[float] = [factor]
         for item in atoms:
-            term = [a * b if a and b else 0 for a in (min(term), max(term)) for b in item.bounds]
+            term = [a * b if a and b else 0 for a in (min(term), max(term)) for b in limits(item)]
         low, high = low + min(term), high + max(term)
     return low, high
+
+
+def has_ceiling(dim: Dim, is_free: Callable[[Atom], bool]) -> bool:
+    """Whether interval arithmetic finds an upper limit, if all sizes and elements but the free ones have limits."""
+
+    @functools.cache
+    def limits(item: Atom) -> tuple[float, ...]:
+        if item.op in ("SIZE", "ELEMENT"):
+            return item.bounds if is_free(item) else tuple(min(max(end, -(2**31)), 2**31) for end in item.bounds)
+        a, b = (_interval(arg, limits) for arg in item.args)
+        if item.op != "FLOOR_DIV":
+            return tuple(map(min if item.op == "MIN" else max, a, b))
+        ends = [0, *a] if b[0] >= 0 else [*a, -a[0], -a[1]]
+        return min(ends), max(ends)
+
+    return not uses_data(dim) or _interval(dim, limits)[1] < math.inf
 
 
 def uses_batch(dim: object) -> bool:
@@ -200,6 +217,12 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
     return minimum(maximum(dim, low), high)
+
+
+def pinned(size: Dim, limit: Dim) -> Dim:
+    """A size clamped to 0..limit by layers that are never folded away, so that TensorRT sees those bounds too."""
+    most = max(min(bounds(size)[1], bounds(limit)[1]), 0)
+    return atom("MIN", (atom("MAX", (size, 0), (0, max(bounds(size)[1], 0))), limit), (0, most))
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:

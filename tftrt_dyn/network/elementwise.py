@@ -109,8 +109,8 @@ class Elementwise(Layout):
             return self.unary("NOT", self.binary("XOR", a, b))
         operation = getattr(self.trt.ElementWiseOperation, op)
         result = self._zip([a, b], len(shape), lambda *tensors: self.definition.add_elementwise(*tensors, operation))
-        is_offset = op in ("SUM", "SUB") and (a.array is not None or b.array is not None)
-        return followed(result, [a, b], BINARY[op]) if is_offset else result
+        is_followed = op in ("SUM", "SUB", "MIN", "MAX") and (a.array is not None or b.array is not None)
+        return followed(result, [a, b], _ON_DIMS[op]) if is_followed else result
 
     def equal(self, a: Operand, b: Operand) -> Value:
         return self.binary("EQUAL", a, b)
