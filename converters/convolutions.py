@@ -48,8 +48,3 @@ def transposed_convolution(net: Network, node: Node, shape: Value, filters: Valu
     wanted, found = [batch, channels, *window.positions(sizes)], [*y.shape[:2], *x.shape[2:]]
     require_equal(net, wanted, found, "an output shape that convolves to the input's")
     return in_layout(net, node, y)
-
-
-@register_converter("Conv2DBackpropInputV2", "Conv3DBackpropInput", precision=Precision.HEAVY, limits=LIMITS)
-def transposed_convolution_like(net: Network, node: Node, like: Value, filters: Value, x: Value) -> Value:
-    return transposed_convolution(net, node, net.from_dims(like.shape), filters, x)

@@ -25,14 +25,18 @@ def _window(node: Node, size: Sequence[int], strides: Sequence[int]) -> Window:
     return window_of(node, spatial(node, size, "the window's size"), strides)
 
 
-@register_converter("AvgPool", "AvgPool3D", precision=Precision.FOLLOWS)
+@register_converter("AvgPool", "AvgPool3D", precision=Precision.FOLLOWS, limits="A window of under 100,000 cells.")
 def average_pool(net: Network, node: Node, x: Value) -> Value:
     window = _window(node, node["ksize"], node["strides"])
     return in_layout(net, node, net.pool("AVERAGE", channels_first(net, node, x), window))
 
 
 @register_converter(
-    "MaxPool", "MaxPoolV2", "MaxPool3D", precision=Precision.FOLLOWS, limits="The window and strides must be constant."
+    "MaxPool",
+    "MaxPoolV2",
+    "MaxPool3D",
+    precision=Precision.FOLLOWS,
+    limits="Constant strides and window, of under 100,000 cells; NaN and -inf may pass where TensorFlow drops them.",
 )
 def max_pool(net: Network, node: Node, x: Value, *geometry: Value) -> Value:
     given = [each.as_constant("the window and strides").tolist() for each in geometry]

@@ -117,3 +117,14 @@ def test_fused_crops_may_exceed_the_paddings():
 
     [layer] = check_converter(function, [normal(1, 4, 6, 4), normal(2, 8, 4, 4)]).layers("CONVOLUTION")
     assert max(layer.dilation_nd) == 2
+
+
+def test_fuses_with_channels_first():
+    def function(x):
+        return tf.nn.depthwise_conv2d(x, normal(3, 2, 4, 2), [1] * 4, "SAME", "NCHW", dilations=[2, 3])
+
+    def oracle(x):
+        return tf.transpose(dilated_depthwise(tf.transpose(x, [0, 2, 3, 1])), [0, 3, 1, 2])
+
+    checked = check_converter(function, [x.transpose(0, 3, 1, 2) for x in IMAGES], oracle=oracle)
+    assert [tuple(layer.dilation_nd) for layer in checked.layers("CONVOLUTION")] == [(2, 3)]

@@ -82,3 +82,7 @@ def test_window_that_is_an_input_is_refused(mode):
         return ops.MaxPoolV2(input=x, ksize=size, strides=[1] * 4, padding="SAME")
 
     check_converter(function, [(IMAGES[0], np.int32([1, 2, 2, 1]))], mode, refused="must be a constant")
+
+
+def test_huge_window_is_refused():
+    check_converter(lambda x: tf.nn.avg_pool2d(x, 317, 1, "VALID"), [normal(1, 317, 317, 1)], refused="rejects a layer")
