@@ -40,7 +40,7 @@ def scattered(batch: int, count: int) -> Feed:
 
 def duplicates(batch: int, count: int) -> Feed:
     """Every box is a near copy of one, and the classes rank one after another: each round finds a single survivor."""
-    boxes = np.float32([0.2, 0.2, 0.8, 0.8] + np.random.default_rng(1).normal(0, 0.005, (batch, count, 1, 4)))
+    boxes = np.float32(np.random.default_rng(1).normal([0.2, 0.2, 0.8, 0.8], 0.005, (batch, count, 1, 4)))
     ranks = scores(batch, count).argsort(1).argsort(1) + count * np.arange(CLASSES)
     return {"boxes": boxes, "scores": np.float32((ranks + 1) / (count * CLASSES + 1))}
 

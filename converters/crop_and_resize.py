@@ -26,7 +26,9 @@ def rounded(net: Network, product: Value) -> Value:
 def _samples(net: Network, start: Value, stop: Value, length: Dim, count: Dim) -> Samples:
     # The last bit matters: it decides whether a box that ends at 1.0 extrapolates in its last row.
     last = length - 1
-    step = rounded(net, (stop - start) * last) / dims.maximum(count - 1, 1)
+    span = (stop - start) * last
+    # TensorRT would multiply by the reciprocal of a divisor that it knew to be the same for all boxes.
+    step = span / net.select(span < _LARGEST, net.cast(net.from_dims(dims.maximum(count - 1, 1)), float32), 1)
     at = rounded(net, start * last) + rounded(net, step * net.cast(net.iota(count), float32))
     if dims.bounds(count)[0] < 2:
         at = net.select(net.dims_equal(count, 1), rounded(net, (start + stop) * last) * 0.5, at)

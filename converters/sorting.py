@@ -1,9 +1,15 @@
 """Top-k and sorting, with equal elements in index order."""
 
+import math
+
 from tftrt_dyn.converters.arg_extrema import positions
 from tftrt_dyn.network import Dim, Network, Node, Value, dims, dtypes, int32, register_converter
 
 MAX_TOP_K = 3840  # Of one TopK layer.
+# A TopK layer sorts rows of up to this length at once, and all of them in parallel. It crawls along longer ones.
+_QUICK_ROW = 4096
+_ROUND = _QUICK_ROW // 4
+_UNKNOWN_LENGTH = 8 * _QUICK_ROW  # What a row of unknown length is planned for.
 
 
 def true_first(net: Network, mask: Value) -> tuple[Value, Value]:
@@ -12,6 +18,24 @@ def true_first(net: Network, mask: Value) -> tuple[Value, Value]:
     before, count = net.cumsum(ones, -1, exclusive=True), net.reduce("SUM", ones, [-1], keep_dims=True)
     everywhere = net.broadcast_to(at, mask.shape)
     return net.scatter_elements(everywhere, net.select(mask, before, count + at - before), everywhere, -1), count
+
+
+def best_of_heats(net: Network, x: Value, k: int) -> tuple[Value, Value]:
+    """`net.top_k` along the last axis. A long row is cut into short heats, whose winners meet in a final."""
+    *rows, length = x.shape
+    expected = length if isinstance(length, int) else min(dims.bounds(length)[1], _UNKNOWN_LENGTH)
+    origins = None
+    while expected > _QUICK_ROW and k <= _ROUND:
+        heats = dims.maximum(dims.ceil_div(length, _QUICK_ROW), 1)
+        size = dims.maximum(dims.ceil_div(length, heats), k)
+        x = net.resized(x, -1, heats * size, net.constant(dtypes.lowest(x.dtype), x.dtype))
+        x, at = net.top_k(net.reshape(x, [*rows, heats, size]), k)
+        at = at + net.expand_dims(net.iota(heats) * size, 1)
+        length, expected = heats * k, math.ceil(expected / _QUICK_ROW) * k
+        x, at = (net.reshape(part, [*rows, length]) for part in (x, at))
+        origins = at if origins is None else net.gather_elements(origins, at, -1)
+    values, at = net.top_k(x, k)
+    return values, at if origins is None else net.gather_elements(origins, at, -1)
 
 
 def stable_top_k(net: Network, x: Value, k: Dim) -> tuple[Value, Value]:
@@ -23,9 +47,10 @@ def stable_top_k(net: Network, x: Value, k: Dim) -> tuple[Value, Value]:
     # A run-time k does not build inside a loop, so every layer has a fixed one. The excess is cut off at the end.
     room = net.capacity(k, held.shape[-1])
     most = max(dims.bounds(room)[1], 1)
-    held = net.resized(held, -1, dims.maximum(held.shape[-1], int(min(most, MAX_TOP_K))), lowest)
-    if most <= MAX_TOP_K:
-        values, indices = net.top_k(held, int(most))
+    at_once = most <= (MAX_TOP_K if dims.bounds(held.shape[-1])[1] <= _QUICK_ROW else _ROUND)
+    held = net.resized(held, -1, dims.maximum(held.shape[-1], int(most) if at_once else _ROUND), lowest)
+    if at_once:
+        values, indices = best_of_heats(net, held, int(most))
     else:
         indices = _in_rounds(net, held, dims.maximum(room, 1), lowest)
         values = net.gather_elements(held, indices, -1)
@@ -35,16 +60,16 @@ def stable_top_k(net: Network, x: Value, k: Dim) -> tuple[Value, Value]:
 
 
 def _in_rounds(net: Network, x: Value, k: Dim, lowest: Value) -> Value:
-    """The positions of more elements than one layer gives. Each round lowers what it took out of the next one's way."""
-    rounds = dims.ceil_div(k, MAX_TOP_K)
+    """The positions of many elements. Each round lowers what it took out of the next one's way."""
+    rounds = dims.ceil_div(k, _ROUND)
 
     def take(_: Value, state: list[Value]) -> tuple[list[Value], list[Value]]:
-        taken = net.top_k(state[0], MAX_TOP_K)[1]
+        taken = net.minimum(best_of_heats(net, state[0], _ROUND)[1], x.shape[-1] - 1)
         return [net.scatter_elements(state[0], taken, net.broadcast_to(lowest, taken.shape), -1)], [taken]
 
     above = x > lowest
     _, [stacked] = net.for_loop(rounds, take, [net.select(above, x, lowest)])
-    found = net.narrow(net.reshape(net.move_axis(stacked, 0, -2), [*x.shape[:-1], rounds * MAX_TOP_K]), -1, 0, k)
+    found = net.narrow(net.reshape(net.move_axis(stacked, 0, -2), [*x.shape[:-1], rounds * _ROUND]), -1, 0, k)
     # The rounds cannot tell elements that were lowest from those that they lowered. Such elements come last.
     order, count = true_first(net, above)
     return net.select(positions(net, found, -1) < count, found, net.narrow(order, -1, 0, k))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tftrt_dyn.converters.overlaps import Overlaps, gather_rows
-from tftrt_dyn.converters.sorting import stable_top_k
+from tftrt_dyn.converters.sorting import best_of_heats, stable_top_k
 from tftrt_dyn.network import Dim, Network, Value, dims, float32, int32
 
 GONE = -np.inf  # The score of a candidate that is out. No threshold lets it through.
@@ -18,7 +18,8 @@ _STEPS = 6  # How long a chain of boxes, each suppressing the next, one round se
 
 def block_size(boxes: Dim, room: Dim) -> int:
     """How many candidates a round takes: a few for each result. There must be at least so many boxes."""
-    size = 512 if dims.bounds(room)[1] > 32 else 128
+    most = dims.bounds(room)[1]
+    size = 128 if most <= 32 else 384 if most <= 128 else 512  # With 384, some 90 classes take one heat and a final.
     return int(max(1, min(size, dims.bounds(boxes)[1])))
 
 
@@ -104,11 +105,11 @@ class Suppression:
         net, (batch, boxes, classes) = self.net, scores.shape
         if classes == 1:
             flat = net.reshape(scores, [batch, boxes])
-            return stable_top_k(net, flat, self.block) if self.stable else net.top_k(flat, self.block)
-        # The best candidates all belong to the boxes with the best top scores, and two short TopKs beat a long one.
-        leaders = net.top_k(net.reduce("MAX", scores, [2]), self.block)[1]
-        shortlist = net.reshape(gather_rows(net, scores, leaders), [batch, self.block * classes])
-        best, at = net.top_k(shortlist, self.block)
+            return stable_top_k(net, flat, self.block) if self.stable else best_of_heats(net, flat, self.block)
+        # The best candidates all belong to the boxes with the best top scores.
+        tops, leaders = best_of_heats(net, net.reduce("MAX", scores, [2]), self.block)
+        shortlist = net.select(net.expand_dims(tops > GONE, 2), gather_rows(net, scores, leaders), GONE)
+        best, at = best_of_heats(net, net.reshape(shortlist, [batch, self.block * classes]), self.block)
         return best, net.gather_elements(leaders, at // classes, 1) * classes + at % classes
 
     def _strike_out(self, scores: Value, latest: Value, chosen: Value) -> Value:

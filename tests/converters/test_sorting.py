@@ -15,8 +15,14 @@ def test_ties_keep_their_order_in_every_type(mode):
     check_converter(function, [integers(0, 6, *shape) for shape in [(1, 2, 5), (3, 1, 700), (2, 4, 31)]], mode)
 
 
-def test_a_small_k_is_one_layer():
-    assert len(check_converter(lambda x: tf.math.top_k(x, 5), [normal(2, 1000), normal(1, 9)]).layers("TOPK")) == 1
+def test_a_short_row_is_one_layer():
+    assert len(check_converter(lambda x: tf.math.top_k(x, 5), [normal(2, 1000), normal(1, 1000)]).layers("TOPK")) == 1
+
+
+def test_long_rows_run_in_heats(mode):
+    feeds = [tied(2, 40_001), tied(1, 4097)]
+    feeds[1][:, 9:] = -np.inf
+    check_converter(lambda x: (tf.math.top_k(x, 30), tf.math.top_k(x, 1000)), feeds, mode)
 
 
 def test_along_the_batch(mode):
