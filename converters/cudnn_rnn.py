@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tftrt_dyn.network import Network, Node, Unsupported, Value, register_converter
+from tftrt_dyn.network import Network, Node, Precision, Unsupported, Value, register_converter
 
 Gates = Sequence[Value]
 # A cell takes the input's and the state's share of each gate, in cuDNN's order, and the states.
@@ -29,6 +29,7 @@ _PLAIN = {"direction": "unidirectional", "input_mode": "linear_input", "dropout"
     "CudnnRNN",
     "CudnnRNNV2",
     "CudnnRNNV3",
+    precision=Precision.HEAVY,
     limits="One LSTM or GRU layer in one direction, with no dropout or projection, as Keras writes it.",
 )
 def cudnn_rnn(
@@ -46,7 +47,8 @@ def cudnn_rnn(
     kernel, recurrent, bias, recurrent_bias = _unpack(
         net, parameters, x.static_dim(2, "the input's width"), units, gates
     )
-    projected = net.matmul(x, kernel) + bias  # For all steps at once.
+    # All steps at once. Only the products may be in 16 bits: the states add up their errors.
+    projected = net.widened(net.matmul(x, kernel)) + net.widened(bias)
     if lengths is not None:
         net.require((lengths > 0) & (lengths <= x.shape[0]), "sequence lengths between 1 and the number of steps")
 
@@ -54,16 +56,17 @@ def cudnn_rnn(
         return [net.narrow(values, 1, gate * units, units) for gate in range(gates)]
 
     def step(index: Value, states: list[Value]) -> tuple[list[Value], list[Value]]:
-        fed_back = net.matmul(states[0], recurrent) + recurrent_bias
+        fed_back = net.widened(net.matmul(net.cast(states[0], x.dtype), recurrent)) + net.widened(recurrent_bias)
         new = cell(net, split(net.gather(projected, index, 0)), split(fed_back), states)
         if lengths is None:
             return new, new[:1]
         active = net.expand_dims(index < lengths, 1)
         return [net.select(active, a, b) for a, b in zip(new, states, strict=True)], [net.select(active, new[0], 0)]
 
-    initial = [net.squeeze(state, [time_axis]) for state in ((h, c) if cell is _lstm else (h,))]
+    initial = [net.widened(net.squeeze(state, [time_axis])) for state in ((h, c) if cell is _lstm else (h,))]
     final, [outputs] = net.for_loop(x.shape[0], step, initial)
-    return [net.move_axis(outputs, 0, time_axis), *(net.expand_dims(state, time_axis) for state in final)]
+    results = [net.move_axis(outputs, 0, time_axis), *(net.expand_dims(state, time_axis) for state in final)]
+    return [net.cast(result, x.dtype) for result in results]
 
 
 def _unpack(net: Network, parameters: Value, width: int, units: int, gates: int) -> list[Value]:

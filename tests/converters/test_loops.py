@@ -70,7 +70,10 @@ def test_data_ends_the_loop(mode):
 
 def test_variables_trade_places(mode):
     def function(x, n):
-        return tf.while_loop(lambda i, *_: i < n, lambda i, a, b, c: (i + 1, b, a, x), (0, x, x * 2, x * 3))[1:]
+        def step(i, a, b, c, d, e):
+            return i + 1, b, a, d, c + d, x
+
+        return [tf.while_loop(lambda i, *_, k=k: i < k, step, (0, x, x * 2, x * 3, -x, x * x))[1:] for k in (n, 7)]
 
     check_converter(function, COUNTED, mode)
 

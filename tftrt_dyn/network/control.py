@@ -53,9 +53,9 @@ class Control(Scopes):
             loop = Loop(self, scope)
             loop.limit("COUNT", length)
             index = loop.carry(self.constant(0, int32))
-            scope.running = index < length
             scope.counter = Counter(index, dims.atom("ELEMENT", (index, 0), (0, math.inf)), count)
             loop.update(index, index + 1)
+            scope.running = index < length
             states = [loop.carry(x) for x in initial]
             following, items = step(index, list(states))
             for state, value in zip(states, following, strict=True):
@@ -110,7 +110,8 @@ class Control(Scopes):
 
         def join(a: Value, b: Value) -> Value:
             shape = [m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)]
-            return self.emit(conditional.add_output(self.tensor(a), self.tensor(b)), shape)
+            layer = conditional.add_output(*(self.tensor(self.for_boundary(x)) for x in (a, b)))
+            return self.from_boundary(self.emit(layer, shape), a.dtype)
 
         outputs = [self._merge(predicate, a, b, both, join) for a, b, *both in zip(*results, *shapes, strict=True)]
         self.require(outputs.pop(), "its branches' conditions to hold")
@@ -131,6 +132,8 @@ class Control(Scopes):
         # Padding both to one shape and cutting the result back keeps its sizes in the shape algebra.
         room = [dims.maximum(m, n) for m, n in zip(a.shape, b.shape, strict=True)]
         joined = join(*(self.slice(x, [0] * x.rank, room, mode="FILL") for x in (a, b)))
-        [taken] = self.cast(predicate, int32).as_dims()
-        shape = [n + dims.clamp(taken, 0, 1) * (m - n) for m, n in zip(a.shape, b.shape, strict=True)]
+        shape = [
+            m if m == n else dims.clamp(self.select(predicate, m, n).as_dims()[0], 0, most)  # Bounds the buffer.
+            for m, n, most in zip(a.shape, b.shape, room, strict=True)
+        ]
         return self.slice(joined, [0] * a.rank, shape)

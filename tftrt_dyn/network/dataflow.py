@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterator
 from typing import Any
 
-from tftrt_dyn.network.dims import Atom, Dim, Sym
+from tftrt_dyn.network.dims import Atom, Dim, Sym, bounds
 
 
 def atoms_of(dim: Dim) -> Iterator[Atom]:
@@ -22,6 +23,9 @@ def may_be_equal(a: Dim, b: Dim) -> bool:
     """Whether two dims look like two names for one size, and not like a size and a change to it."""
     if not (isinstance(a, Sym) and isinstance(b, Sym)) or a == b:
         return a == b
+    step = 1 + max(map(abs, bounds(a - b)))
+    if step < math.inf and (a == b // int(step) * int(step) or b == a // int(step) * int(step)):
+        return True  # A size that is a multiple, after a reshape into blocks and back.
     is_name = any(list(size.terms.items()) == [((next(atoms_of(size)),), 1)] for size in (a, b))
     return is_name and not set(atoms_of(a)) & set(atoms_of(b))
 

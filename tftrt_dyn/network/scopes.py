@@ -13,7 +13,7 @@ from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims
 from tftrt_dyn.network.dataflow import Dataflow, atoms_of, may_be_equal, slope_of
 from tftrt_dyn.network.dims import Dim, Sym
-from tftrt_dyn.network.dtypes import int32
+from tftrt_dyn.network.dtypes import boolean, int32
 from tftrt_dyn.network.reduction import Reduction
 from tftrt_dyn.network.value import Value
 
@@ -101,6 +101,13 @@ class Scopes(Reduction):
         value = self.emit(layer, shape)
         scope.entries.add(self.tensor(value).name)
         return value
+
+    def for_boundary(self, x: Value) -> Value:
+        """Booleans cross a body's boundary as integers: a plan with a boolean constant there does not load."""
+        return self.cast(x, int32) if x.dtype == boolean else x
+
+    def from_boundary(self, x: Value, dtype: Any) -> Value:
+        return x > 0 if dtype == boolean else x
 
     def all_of(self, conditions: Iterable[Value]) -> Value:
         conditions = list(conditions)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -126,7 +127,10 @@ class Construct:
     def run(self, values: Arrays) -> Arrays:
         values |= {layer.outputs[0]: values[layer.inputs[0]] for layer in self._entries}
         if self._control.kind == "CONDITION":
-            results = self._programs[0 if values[self._control.inputs[0]] else 1].run(values)
+            taken, skipped = self._programs[:: 1 if values[self._control.inputs[0]] else -1]
+            with contextlib.suppress(IndexError):  # TensorRT checks the shapes of a branch that it skips.
+                skipped.run(values)
+            results = taken.run(values)
         else:
             results = self._iterate(values)
         return dict(zip(self.outputs, results, strict=True))
