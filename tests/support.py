@@ -47,16 +47,16 @@ def assert_close(got, wanted, tolerance):
         assert error <= tolerance, f"{name} differs by {error:.3g} of its range"
 
 
-def convert_and_compare(source, feeds, *, engines=1, whole=True, tolerance=1e-4, samples=True, **options):
+def convert_and_compare(source, feeds, *, engines=1, whole=True, tolerance=1e-4, samples=True, tf32=False, **options):
     """Convert the SavedModel at `source`, run it on `feeds` with no fallback, and compare it with TensorFlow's CPU.
 
     `feeds` is a list of dicts, or {signature: list}. `engines` is their number in each signature (None: at least
     one). With `whole`, no computing node stays in TensorFlow. `samples` is True for the feeds themselves.
-    TF32 is off, so that float32 results are comparable. Returns the report.
+    TF32 is off by default, so that float32 results are comparable. Returns the report.
     """
     feeds = feeds if isinstance(feeds, dict) else {DEFAULT: feeds}
     destination = Path(f"{source}_trt")
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    tf.config.experimental.enable_tensor_float_32_execution(tf32)
     try:
         options = {"min_segment_size": 1, "progress": False, "overwrite": True} | options
         report = tftrt_dyn.convert(source, destination, samples=feeds if samples is True else samples, **options)

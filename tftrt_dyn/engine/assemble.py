@@ -31,7 +31,7 @@ class Assembly:
 
     def __init__(self, graph: Graph, recipe: Recipe, fused: bool = True) -> None:
         self.recipe = recipe
-        self.net = Network({name: np.dtype(dtype) for name, dtype in recipe.reduced.items()}, recipe.per_example)
+        self.net = Network(recipe)
         graph = self.graph = prepared(graph, recipe, fused)
         arguments = [self._add_input(graph, index) for index in range(len(graph.inputs))]
         watched = list(decision_inputs(graph)) if recipe.finite else []

@@ -70,6 +70,15 @@ class Backend:
     def has_int8_convolution(self) -> bool:
         return not self.is_rtx
 
+    @property
+    def always_uses_tf32(self) -> bool:
+        """RTX multiplies float32 in TF32 whatever the builder flag says."""
+        return self.is_rtx
+
+    def add_normalization(self, network: Any) -> Any:
+        """TensorRT 10 has only the first version of this method. They agree for layer normalisation."""
+        return getattr(network, "add_normalization_v2", None) or network.add_normalization
+
     def dtype(self, dtype: np.dtype) -> Any:
         return getattr(self.trt.DataType, DTYPE_NAMES[dtype])
 

@@ -16,7 +16,6 @@ from tftrt_dyn.graph.oracle import oracle
 @dataclass
 class Magnitudes:
     largest: dict[Ref, float] = field(default_factory=dict)  # Over all samples.
-    typical: dict[Ref, float] = field(default_factory=dict)  # The mean of each sample's largest.
     all_finite: bool = True
 
 
@@ -46,5 +45,5 @@ def measure_magnitudes(graph: Graph, feeds: Sequence[Sequence[np.ndarray]]) -> M
                     rows.append(np.maximum(run(dict(zip(graph.inputs, feed, strict=True))), 0))
     if not rows:
         return Magnitudes()
-    largest, typical = (dict(zip(refs, pick(rows, 0).tolist(), strict=True)) for pick in (np.max, np.mean))
-    return Magnitudes(largest, typical, all(np.isfinite(largest.get(ref, 0)) for ref in graph.outputs))
+    largest = dict(zip(refs, np.max(rows, 0).tolist(), strict=True))
+    return Magnitudes(largest, all(np.isfinite(largest.get(ref, 0)) for ref in graph.outputs))

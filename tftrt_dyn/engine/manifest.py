@@ -73,10 +73,10 @@ class Recipe:
     """With the segment's graph, all that it takes to make the same TensorRT network again."""
 
     shapes: list[list[int | None]]
-    per_example: bool = False
+    per_example: bool = False  # Whether nodes that mix the batch axis are refused.
     tf32: bool = True
     reduced: dict[str, str] = field(default_factory=dict)  # Node name to "float16" or "bfloat16".
-    int8: dict[str, float] = field(default_factory=dict)  # Node name to the largest magnitude of its data.
+    int8: dict[str, list[float]] = field(default_factory=dict)  # Node name to `Network.int8_steps`.
     finite: bool = False  # Whether a result that overflowed sends the call to TensorFlow.
 
 

@@ -25,7 +25,7 @@ class PrecisionPlanner:
         self._variants = variants
         self._dtype = "bfloat16" if precision == "bf16" else "float16"
         self._reduced: list[str] = []
-        self._int8: dict[str, float] = {}
+        self._int8: dict[str, list[float]] = {}
         self._finite = False
         self.notes: list[str] = []
         if precision != "fp32":

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tftrt_dyn.engine.manifest import Recipe
 from tftrt_dyn.errors import NodeRefused, Unsupported
 from tftrt_dyn.graph import bodies, ops
 from tftrt_dyn.graph.evaluate import infer
@@ -33,7 +34,7 @@ class Survey:
         self.facts: dict[Ref, Fact] = {}
         self.guessed = False
         self._mode, self._guess = mode, guess
-        net = self._net = Network(per_example=mode == "implicit_batch")
+        net = self._net = Network(Recipe([], per_example=mode == "implicit_batch"))
         # Sizes that are inputs vary one by one, so the corners of their ranges need not make sense together.
         self.excused: list[str] = []
         net.excused = self.excused if any(fact.value is not None for fact in inputs) else None

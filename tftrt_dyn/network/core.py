@@ -25,6 +25,9 @@ class Core:
         self.trt = self.backend.trt
         # The type that stands for float32 in the node at hand: a reduced one where the precision plan says so.
         self.float = float32
+        # For a node that runs in INT8: the step of its data, then any steps that training gave its weights.
+        self.int8_steps: Sequence[float] = ()
+        self.tf32 = True  # Whether float32 products may round their operands to TF32.
         # Set when a result for one example depends on the others, or on how many there are.
         self.mixes_batch = False
         self.largest_tensor = 0

@@ -160,7 +160,8 @@ class Layout(Core):
             return x
         if any(dims.bounds(size)[1] < 0 for size in sizes):
             raise Unsupported(f"a slice of {x} has the negative size {list(sizes)}")
-        if x.array is not None and mode == "STRICT_BOUNDS" and dims.is_static([*starts, *sizes, *strides]):
+        is_known = x.array is not None and mode == "STRICT_BOUNDS" and dims.is_static([*starts, *sizes, *strides])
+        if x.array is not None and is_known and dims.bounds(dims.product(sizes))[1] <= max(x.array.size, _MOST_DIMS):
             picks: list[Any] = [a + np.arange(n) * step for a, n, step in zip(starts, sizes, strides, strict=True)]  # type: ignore
             if all(((pick >= 0) & (pick < size)).all() for pick, size in zip(picks, x.array.shape, strict=True)):
                 return self.on_host(x.array[np.ix_(*picks)], x.dtype)

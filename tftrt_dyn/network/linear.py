@@ -5,15 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from tftrt_dyn.network.layout import agreed
-from tftrt_dyn.network.reduction import Reduction
+from tftrt_dyn.network.products import Products
 from tftrt_dyn.network.value import Value
 
 
-class Linear(Reduction):
-    def matmul(self, a: Value, b: Value) -> Value:
-        """As `numpy.matmul`, for floats of rank 2 or more. Transposing an operand's last two axes is free."""
+class Linear(Products):
+    def matmul(self, a: Value, b: Value, exact: bool = False) -> Value:
+        """As `numpy.matmul`, for floats of rank 2 or more. Transposing an operand's last two axes is free.
+
+        With `exact`, float32 is not rounded to TF32, for up to three times the work.
+        """
         rank = max(a.rank, b.rank)
-        a, b = self.with_rank(a, rank), self.with_rank(b, rank)
+        return self.product(self._multiply, self.with_rank(a, rank), self.with_rank(b, rank), -1, exact)
+
+    def _multiply(self, a: Value, b: Value) -> Value:
         self.along([agreed([a.shape[-1], b.shape[-2]])])
         batch = self.broadcast_shape([Value(self, x.dtype, x.shape[:-2]) for x in (a, b)])
         layer = self.definition.add_matrix_multiply(*self._matrix(a), *self._matrix(b))

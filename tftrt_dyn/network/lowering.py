@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tftrt_dyn.engine.backend import DTYPE_NAMES
+from tftrt_dyn.engine.manifest import Recipe
 from tftrt_dyn.errors import NodeRefused, Unsupported
 from tftrt_dyn.graph.evaluate import can_evaluate, evaluate
 from tftrt_dyn.graph.ir import Graph, Node, Ref, Spec
@@ -29,10 +30,10 @@ def numpy_dtype(spec: Spec) -> np.dtype:
 
 
 class Lowering(Reduction):
-    def __init__(self, reduced: Mapping[str, np.dtype] | None = None, per_example: bool = False) -> None:
-        """`reduced` names the nodes that run in a 16-bit type. `per_example` refuses those that mix the batch."""
+    def __init__(self, recipe: Recipe | None = None) -> None:
         super().__init__()
-        self._reduced, self._per_example = reduced or {}, per_example
+        recipe = recipe or Recipe([])
+        self._recipe, self._per_example, self.tf32 = recipe, recipe.per_example, recipe.tf32
         self._denied = {op.strip() for op in os.environ.get("TF_TRT_OP_DENYLIST", "").split(",")}
         self._depth = 0
         self._batch: Sym | None = None
@@ -77,14 +78,18 @@ class Lowering(Reduction):
         converter = self.converter_for(node)
         if (folded := self.fold(graph, node, inputs)) is not None:
             return folded
-        outer, self.float = self.float, self._reduced.get(node.name, float32)
+        outer = self.float, self.int8_steps
+        self.float, self.int8_steps = (
+            np.dtype(self._recipe.reduced.get(node.name, float32)),
+            self._recipe.int8.get(node.name, ()),
+        )
         if not self._depth:
             self.mixes_batch = False
         try:
             typed = [self._in_type(x, graph.spec(ref), self.float) for x, ref in zip(inputs, node.inputs, strict=True)]
             returned = converter.function(self, node, *typed)
         finally:
-            self.float = outer
+            self.float, self.int8_steps = outer
         results = list(returned) if isinstance(returned, list | tuple) else [returned]
         results += [None] * (len(node.outputs) - len(results))
         for ref, spec in zip(node.refs, node.outputs, strict=True):

@@ -51,6 +51,14 @@ class Reduction(Elementwise):
         layer.axes = 1 << x.axis(axis)
         return self.emit(layer, x.shape)
 
+    def normalise(self, x: Value, scale: Value, shift: Value, epsilon: float) -> Value:
+        """Layer normalisation over the last axis."""
+        self.along(x.shape[-1:])
+        tensors = [self.tensor(self.with_rank(each, x.rank)) for each in (x, scale, shift)]
+        layer = self.backend.add_normalization(self.definition)(*tensors, 1 << (x.rank - 1))
+        layer.epsilon = epsilon
+        return self.emit(layer, x.shape)
+
     def cumsum(self, x: Value, axis: int, exclusive: bool = False, reverse: bool = False) -> Value:
         self.along([x.shape[axis]])
         tensors = self.tensor(x), self.tensor(self.constant(x.axis(axis), int32))

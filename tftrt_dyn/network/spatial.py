@@ -12,22 +12,27 @@ from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims
 from tftrt_dyn.network.contiguous import contiguous
 from tftrt_dyn.network.dims import Dim
-from tftrt_dyn.network.reduction import Reduction
+from tftrt_dyn.network.products import Products
 from tftrt_dyn.network.value import Value
 from tftrt_dyn.network.window import Window
 
 Coordinates = Literal["ASYMMETRIC", "ALIGN_CORNERS", "HALF_PIXEL"]
 
 
-class Spatial(Reduction):
+class Spatial(Products):
     def convolution(self, x: Value, kernel: Value, window: Window, groups: int = 1) -> Value:
         """`kernel` is [output channels, input channels of a group, *window.size]."""
         x = self._with_channels(x, kernel.static_dim(1, "the kernel's shape") * groups)
         maps = kernel.static_dim(0, "the kernel's shape")
         shape = [x.shape[0], maps, *window.positions(x.shape[2:])]
         x, window = self._padded(x, window, 0.0)
-        layer = self._with_kernel(self.definition.add_convolution_nd, x, kernel, maps, window, groups)
-        return self.emit(layer, shape)
+
+        def convolve(x: Value, kernel: Value) -> Value:
+            return self.emit(
+                self._with_kernel(self.definition.add_convolution_nd, x, kernel, maps, window, groups), shape
+            )
+
+        return self.product(convolve, x, kernel, channel_axis=0)
 
     def deconvolution(self, x: Value, kernel: Value, window: Window, sizes: Sequence[Dim], groups: int = 1) -> Value:
         """The transpose of `convolution` with the same arguments, on an input whose spatial axes have `sizes`."""
@@ -46,9 +51,14 @@ class Spatial(Reduction):
             crops.append((head, tail))
             starts.append(before - head)
             reached.append(whole - head - tail)
-        add_layer = self.definition.add_deconvolution_nd
-        layer = self._with_kernel(add_layer, x, kernel, maps, replace(window, padding=crops), groups)
-        y = self.emit(layer, [x.shape[0], maps, *reached])
+        add_layer, cropping = self.definition.add_deconvolution_nd, replace(window, padding=crops)
+
+        def spread(x: Value, kernel: Value) -> Value:
+            return self.emit(
+                self._with_kernel(add_layer, x, kernel, maps, cropping, groups), [x.shape[0], maps, *reached]
+            )
+
+        y = self.product(spread, x, kernel, channel_axis=1)
         return self.slice(y, [0, 0, *starts], [x.shape[0], maps, *sizes], mode="FILL")
 
     def pool(self, kind: Literal["MAX", "AVERAGE"], x: Value, window: Window) -> Value:

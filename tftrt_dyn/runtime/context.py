@@ -13,7 +13,7 @@ from cuda.bindings import driver
 from tftrt_dyn.engine.manifest import input_name
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.runtime.call import Shape
-from tftrt_dyn.runtime.cuda import ALIGNMENT, Buffer, check
+from tftrt_dyn.runtime.cuda import Buffer, aligned, check
 
 if TYPE_CHECKING:
     from tftrt_dyn.runtime.loaded_plan import LoadedPlan
@@ -80,7 +80,7 @@ class Context:
         def slot(name: str, position: int, shape: Shape, dtype: str) -> Slot:
             nonlocal end
             size, offset = math.prod(shape) * np.dtype(dtype).itemsize, end
-            end += -(-max(size, 1) // ALIGNMENT) * ALIGNMENT
+            end = aligned(end + max(size, 1))
             return Slot(name, position, shape, size, offset)
 
         data = [index for index in range(len(shapes)) if index not in entry.shape_inputs]

@@ -9,7 +9,11 @@ from cuda.bindings import driver
 
 from tftrt_dyn.errors import Fallback
 
-ALIGNMENT = 256  # What TensorRT asks of every tensor's address.
+ALIGNMENT, WORKSPACE_ALIGNMENT = 256, 512  # What TensorRT asks of addresses.
+
+
+def aligned(address: int) -> int:
+    return -(-address // WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
 
 
 def check(result: tuple[Any, ...]) -> Any:

@@ -118,10 +118,7 @@ class GpuExecutor:
             return general.pop(), general
         except IndexError:
             assert self._loaded
-            lane = Lane(self._loaded, profile, call.stream)
-            if self._records:
-                background.submit(self._save_kernels)
-            return lane, general
+            return Lane(self._loaded, profile, call.stream), general
 
     def _warm_up(self, first: Call, profile: int, values: tuple[Shape, ...]) -> None:
         """Record the sample shapes: now if the first call has one of them, and the others in the background."""
@@ -167,7 +164,8 @@ class GpuExecutor:
                     try:
                         lane = Lane(self._loaded, profile, stream, specialise=True)
                         lane.record(call, values)
-                    except Fallback:  # General lanes go on serving this shape, and it is not tried again soon.
+                    except Fallback as failure:  # General lanes go on serving this shape, for a long while.
+                        self._records &= failure.reason != "not_capturable"
                         traffic.recordings, traffic.misses = traffic.recordings - 1, -10_000
                         if lane:
                             lane.close()
@@ -194,4 +192,4 @@ class GpuExecutor:
     def _save_kernels(self) -> None:
         with self._recording, self._on_device:
             if self._loaded:
-                self._loaded.save_kernels()
+                self._loaded.save_specialised_kernels()

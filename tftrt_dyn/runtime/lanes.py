@@ -11,7 +11,7 @@ from tftrt_dyn.errors import Fallback, GuardFailed
 from tftrt_dyn.runtime import staging
 from tftrt_dyn.runtime.call import Call, Shape
 from tftrt_dyn.runtime.context import Binding, Context, Slot
-from tftrt_dyn.runtime.cuda import ALIGNMENT, Buffer, check
+from tftrt_dyn.runtime.cuda import ALIGNMENT, WORKSPACE_ALIGNMENT, Buffer, aligned, check
 from tftrt_dyn.runtime.loaded_plan import LoadedPlan
 
 
@@ -47,11 +47,11 @@ class Lane:
         """
         stream = self._own_stream
         binding = self._bind_to_own_memory(call, values, stream)
+        if not self._context.is_capturable(stream):
+            raise Fallback("not_capturable", "it needs the host while it runs")
         staging.upload(call, binding, self._pinned.reserve(binding.total_bytes), self._device.address, stream)
         self._context.enqueue(stream)
         check(driver.cuStreamSynchronize(stream))
-        if not self._context.is_capturable(stream):
-            return
         check(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
             self._context.enqueue(stream)
@@ -131,7 +131,7 @@ class Lane:
             at if at and not at % ALIGNMENT else call.scratch(slot.size) for at, slot in zip(given, slots, strict=True)
         ]
         moved = [(index, slot.size) for index, slot in enumerate(slots) if given[index] and used[index] != given[index]]
-        self._context.point(slots, used, call.scratch(binding.workspace_bytes))
+        self._context.point(slots, used, aligned(call.scratch(binding.workspace_bytes + WORKSPACE_ALIGNMENT)))
         self._pointed = None
         for index, size in moved:
             if index < len(binding.inputs):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from typing import Any
 
@@ -34,30 +35,50 @@ class LoadedPlan:
         self.outputs = [(output_name(index), dtype) for index, dtype in enumerate(entry.output_dtypes)]
         self.outputs += [(GUARD_NAME, "bool")] * plan.guarded
         self._cache_key = f"{plan.asset} {here} {cuda.compute_capability(device)} {cuda.driver.cuDriverGetVersion()}"
-        saved = disk_cache.read(self._cache_key)
-        self._kernels, self._saved_size = library.create_kernel_cache(self.engine, saved), len(saved)
-        self._saving = threading.Lock()
+        self._general_kernels = disk_cache.read(self._cache_key)
+        self._specialised_kernels: Any = None
+        self._saved_size = 0
+        self._creating = threading.Lock()
 
     def reads_on_host(self, index: int) -> bool:
         return self.engine.get_tensor_location(input_name(index)).name == "HOST"
 
     def create_context(self, specialise: bool) -> tuple[Any, Any]:
-        context, config = self.backend.create_context(self.engine, self._kernels, specialise)
+        """A context, and what must outlive it. Only one thread at a time may make or run those that specialise.
+
+        TensorRT-RTX crashes if a context runs while another compiles into its cache, so the others get copies.
+        """
+        if specialise:
+            if self._specialised_kernels is None:
+                saved = disk_cache.read(self._cache_key + " specialised")
+                self._saved_size = len(saved)
+                self._specialised_kernels = self.backend.create_kernel_cache(
+                    self.engine, saved or self._general_kernels
+                )
+            return self._context_with(self._specialised_kernels, specialise)
+        with self._creating:
+            kernels = self.backend.create_kernel_cache(self.engine, self._general_kernels)
+            created = self._context_with(kernels, specialise)
+            if kernels is not None and not self._general_kernels:
+                self._general_kernels = bytes(memoryview(kernels.serialize()))
+                disk_cache.write(self._cache_key, self._general_kernels)
+            return created
+
+    def _context_with(self, kernels: Any, specialise: bool) -> tuple[Any, Any]:
+        context, config = self.backend.create_context(self.engine, kernels, specialise)
         if context is None:
             raise self._failure()
-        return context, config
+        return context, (config, kernels)
 
-    def save_kernels(self) -> None:
-        """Keep the compiled kernels for the next process."""
-        if self._kernels is not None:
-            with self._saving:
-                contents = memoryview(self._kernels.serialize())
-                if contents.nbytes != self._saved_size:
-                    self._saved_size = contents.nbytes
-                    disk_cache.write(self._cache_key, contents)
+    def save_specialised_kernels(self) -> None:
+        if self._specialised_kernels is not None:
+            contents = memoryview(self._specialised_kernels.serialize())
+            if contents.nbytes != self._saved_size:
+                self._saved_size = contents.nbytes
+                disk_cache.write(self._cache_key + " specialised", contents)
 
     def _failure(self) -> Fallback:
         error = self.backend.take_error()
-        if "memory" in error.lower():
+        if re.search("out ?of ?memory|alloc", error, re.IGNORECASE):
             return Fallback("out_of_memory", f"the GPU has no room for it: {error}")
         return Fallback("load_failed", self.backend.explain_refusal(error, self.device))

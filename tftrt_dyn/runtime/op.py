@@ -17,7 +17,7 @@ ENGINE_OP, WEIGHTS_OP = "TftrtDynEngine", "TftrtDynWeights"
 _CODES = {"damaged": c_api.DATA_LOSS, "out_of_memory": c_api.RESOURCE_EXHAUSTED}
 
 
-class _Op(NamedTuple):
+class OpDefinition(NamedTuple):
     name: str
     kernel: type[Kernel]
     inputs: tuple[str, ...]
@@ -28,7 +28,7 @@ class _Op(NamedTuple):
 
 # Converted models hold these definitions, so they may only gain attributes with defaults.
 _OPS = (
-    _Op(
+    OpDefinition(
         ENGINE_OP,
         EngineKernel,
         ("manifest: string", "inputs: Tin", "shape_inputs: Tshape"),
@@ -43,7 +43,7 @@ _OPS = (
         ),
         ("manifest", "shape_inputs", "answered"),
     ),
-    _Op(
+    OpDefinition(
         WEIGHTS_OP,
         WeightsKernel,
         ("manifest: string",),
@@ -66,27 +66,30 @@ def register(library: str | None) -> None:
     if hasattr(sys, "tftrt_dyn_registered"):
         return
     api = sys.tftrt_dyn_registered = CApi(library)  # type: ignore[attr-defined]
-    lib = api.lib
-    status = lib.TF_NewStatus()
-    unknown_shapes = ctypes.cast(lib.TF_ShapeInferenceContextSetUnknownShape, c_void_p)
     for op in _OPS:
-        builder = lib.TF_NewOpDefinitionBuilder(op.name.encode())
-        for part, specs in {"Input": op.inputs, "Output": op.outputs, "Attr": op.attrs}.items():
-            for spec in specs:
-                getattr(lib, f"TF_OpDefinitionBuilderAdd{part}")(builder, spec.encode())
-        lib.TF_OpDefinitionBuilderSetShapeInferenceFunction(builder, unknown_shapes)
-        lib.TF_RegisterOpDefinition(builder, status)
+        define(api, op)
+
+
+def define(api: CApi, op: OpDefinition) -> None:
+    lib, status = api.lib, api.lib.TF_NewStatus()
+    builder = lib.TF_NewOpDefinitionBuilder(op.name.encode())
+    for part, specs in {"Input": op.inputs, "Output": op.outputs, "Attr": op.attrs}.items():
+        for spec in specs:
+            getattr(lib, f"TF_OpDefinitionBuilderAdd{part}")(builder, spec.encode())
+    unknown_shapes = ctypes.cast(lib.TF_ShapeInferenceContextSetUnknownShape, c_void_p)
+    lib.TF_OpDefinitionBuilderSetShapeInferenceFunction(builder, unknown_shapes)
+    lib.TF_RegisterOpDefinition(builder, status)
+    api.check(status)
+    for device in ("CPU", "GPU") if api.has_gpu_kernels else ("CPU",):
+        builder = lib.TF_NewKernelBuilder(op.name.encode(), device.encode(), *_callbacks(api, op, device == "GPU"))
+        for name in op.on_host:
+            lib.TF_KernelBuilder_HostMemory(builder, name.encode())
+        lib.TF_RegisterKernelBuilder(f"{op.name}{device}".encode(), builder, status)
         api.check(status)
-        for device in ("CPU", "GPU") if api.has_gpu_kernels else ("CPU",):
-            builder = lib.TF_NewKernelBuilder(op.name.encode(), device.encode(), *_callbacks(api, op, device == "GPU"))
-            for name in op.on_host:
-                lib.TF_KernelBuilder_HostMemory(builder, name.encode())
-            lib.TF_RegisterKernelBuilder(f"{op.name}{device}".encode(), builder, status)
-            api.check(status)
     lib.TF_DeleteStatus(status)
 
 
-def _callbacks(api: CApi, op: _Op, on_gpu: bool) -> list[Any]:
+def _callbacks(api: CApi, op: OpDefinition, on_gpu: bool) -> list[Any]:
     lib, is_finalizing = api.lib, sys.is_finalizing
     kernels: dict[int, Kernel] = {}
     handles = itertools.count(1)

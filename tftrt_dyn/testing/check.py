@@ -13,15 +13,19 @@ import tensorflow as tf
 from tftrt_dyn.engine.built import BuiltEngine
 from tftrt_dyn.engine.partition import Partition
 from tftrt_dyn.engine.ranges import Inputs
+from tftrt_dyn.engine.reduce import precision_of
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.graph.ir import Graph
 from tftrt_dyn.graph.parse import library_of, parse_function
 from tftrt_dyn.graph.simplify import simplify
+from tftrt_dyn.network import Precision
 from tftrt_dyn.options import Options
 from tftrt_dyn.runtime import cuda
 from tftrt_dyn.runtime.router import Executor
 from tftrt_dyn.testing.executor import ReferenceExecutor
 from tftrt_dyn.testing.reference import inputs_of
+
+_GPU = "the GPU"
 
 
 @dataclass
@@ -82,10 +86,10 @@ def check_converter(
     assert not left, f"left in TensorFlow: {left}"
     assert len(partition.segments) == 1, "nothing was left to convert: the function is constant or an identity"
     [segment] = partition.segments
-    variants = partition.variants(segment)
-    for variant in variants:
-        variant.recipe.tf32 = False
-    engine = BuiltEngine(segment, variants)
+    engine = BuiltEngine(segment, partition.variants(segment))
+    rounds = tf.config.experimental.tensor_float_32_execution_enabled() and any(
+        precision_of(node) is Precision.HEAVY for node in segment.graph.all_nodes()
+    )
     engine.build()
 
     def answer(executors: Sequence[Executor], sample: Sequence[np.ndarray]) -> list[Any]:
@@ -100,7 +104,8 @@ def check_converter(
         for sample, expected in zip(samples, wanted, strict=True):
             for index, (got, want) in enumerate(zip(answer(executors, sample), expected, strict=True)):
                 label = f"output {index} on {place}, for input shapes {[array.shape for array in sample]}"
-                assert_same(got, np.asarray(want), rtol, atol, label)
+                want = np.asarray(want)
+                assert_same(got, want, rtol, atol + _tf32_error(want) * (rounds and place == _GPU), label)
         for sample in others:
             try:
                 answer(executors, sample)
@@ -121,10 +126,15 @@ def assert_same(got: np.ndarray, want: np.ndarray, rtol: float, atol: float, lab
         np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol, atol, err_msg=label)
 
 
+def _tf32_error(want: np.ndarray) -> float:
+    """What rounding the operands of convolutions and matrix products to TF32 may cost."""
+    return 3e-3 * float(np.abs(want[np.isfinite(want)]).max(initial=0)) if want.dtype == np.float32 else 0.0
+
+
 def _executors(engine: BuiltEngine) -> dict[str, Sequence[Executor]]:
     found: dict[str, Sequence[Executor]] = {"the reference executor": engine.reference_executors()}
     if cuda.device_count():
-        found["the GPU"] = engine.gpu_executors()
+        found[_GPU] = engine.gpu_executors()
     return found
 
 

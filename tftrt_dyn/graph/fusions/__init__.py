@@ -6,10 +6,22 @@ until `prune` finds them unused.
 
 from collections.abc import Callable
 
+from tftrt_dyn.graph.fusions.attention import fuse_attention
+from tftrt_dyn.graph.fusions.batch_norm import fold_batch_norms
 from tftrt_dyn.graph.fusions.dilation import fuse_dilation
+from tftrt_dyn.graph.fusions.gelu import fuse_gelu
+from tftrt_dyn.graph.fusions.layer_norm import fuse_layer_norms
+from tftrt_dyn.graph.fusions.tensordot import fuse_tensordot
 from tftrt_dyn.graph.ir import Graph
 
-PASSES: list[Callable[[Graph], None]] = [fuse_dilation]
+PASSES: list[Callable[[Graph], None]] = [
+    fuse_layer_norms,
+    fuse_gelu,
+    fuse_attention,
+    fuse_tensordot,
+    fold_batch_norms,
+    fuse_dilation,
+]
 
 
 def fuse(graph: Graph) -> Graph:

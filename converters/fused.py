@@ -1,0 +1,20 @@
+"""The ops that the fusion passes make of several TensorFlow ops."""
+
+from tftrt_dyn.network import Network, Node, Precision, Value, float16, register_converter
+
+
+@register_converter("_Fused_LayerNorm", precision=Precision.FOLLOWS)
+def layer_norm(net: Network, node: Node, x: Value, scale: Value, shift: Value) -> Value:
+    wide = [net.widened(each) for each in (x, scale, shift)]
+    return net.cast(net.normalise(*wide, node["epsilon"]), x.dtype)
+
+
+@register_converter("_Fused_Gelu", precision=Precision.FOLLOWS)
+def gelu(net: Network, node: Node, x: Value) -> Value:
+    return net.activation(node["kind"], x)
+
+
+@register_converter("_Fused_MaskedSoftmax", precision=Precision.FOLLOWS)
+def masked_softmax(net: Network, node: Node, scores: Value, mask: Value) -> Value:
+    fill = max(node["fill"], -60000.0) if scores.dtype == float16 else node["fill"]
+    return net.softmax(net.select(mask, scores, fill))
