@@ -88,3 +88,12 @@ def test_a_run_time_dim_is_no_truth_value_and_no_float():
         bool(N)
     with pytest.raises(TypeError, match="float"):
         N * 0.5
+
+
+def test_only_a_minimum_gives_data_a_ceiling():
+    def has_ceiling(dim):
+        return dims.has_ceiling(dim, lambda atom: atom.op == "ELEMENT")
+
+    assert all(map(has_ceiling, [N * M, dims.minimum(K, N), dims.clamp(K, 0, N) * M // 2, N - dims.maximum(K, 0)]))
+    assert not any(map(has_ceiling, [K, K // 2, dims.maximum(K, 0), N - dims.minimum(K, N)]))
+    assert [evaluate(dims.pinned(K, N), (5, 0, k)) for k in (-3, 2, 9)] == [0, 2, 5]
