@@ -1,0 +1,95 @@
+"""Sizes that depend on data inside a loop's body, as detectors have them."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.converters.boxes import crowded, distinct, scattered, tied
+from tests.converters.data import normal
+from tftrt_dyn.testing import check_converter
+
+
+def per_image(function, *dtypes):
+    return lambda *inputs: tf.map_fn(lambda parts: function(*parts), inputs, fn_output_signature=dtypes)
+
+
+def pad_or_clip(x, size):
+    excess = tf.shape(x)[0] - size
+    x = tf.slice(x, [0] * x.shape.rank, [tf.where(excess > 0, size, -1), *[-1] * (x.shape.rank - 1)])
+    padded = tf.pad(x, [[0, size - tf.shape(x)[0]], *[[0, 0]] * (x.shape.rank - 1)])
+    return tf.ensure_shape(padded, [size, *x.shape[1:]])
+
+
+def test_suppress_gather_and_pad():
+    def detect(boxes, scores):
+        keep, best = tf.image.non_max_suppression_with_scores(boxes, scores, 12, 0.3, 0.4)
+        return pad_or_clip(tf.gather(boxes, keep) * 2, 8), tf.pad(best, [[0, 12 - tf.size(keep)]]), tf.size(keep)
+
+    feeds = [(scattered(3, 50), tied(3, 50)), (crowded(1, 5), distinct(1, 5)), (crowded(2, 9), tied(2, 9) * 0)]
+    check_converter(per_image(detect, tf.float32, tf.float32, tf.int32), feeds)
+
+
+def test_masks_joins_and_reductions():
+    def summarise(x):
+        high, low = tf.boolean_mask(x, x[:, 0] > 0.5), tf.boolean_mask(x, x[:, 1] < 0)
+        both = tf.concat([high, -low], 0)
+        return tf.reduce_sum(both + 1, 0), tf.reduce_max(high[1:, 2]), pad_or_clip(both, 6)
+
+    check_converter(per_image(summarise, tf.float32, tf.float32, tf.float32), [normal(4, 9, 3), normal(2, 2, 3)])
+
+
+def test_the_object_detection_api_s_postprocessing():
+    """Its steps: cut to the valid boxes, suppress and pad each class, sort, drop boxes outside the window, pad."""
+
+    def detect(boxes, scores, valid):
+        boxes, scores = tf.slice(boxes, [0, 0], [valid, -1]), tf.slice(scores, [0, 0], [valid, -1])
+        rows, total = [], 0
+        for kind in range(3):
+            own = tf.reshape(tf.slice(scores, [0, kind], [tf.shape(scores)[0], 1]), [-1])
+            most = tf.minimum(10, tf.shape(boxes)[0])
+            keep, best = tf.image.non_max_suppression_with_scores(boxes, own, most, 0.5, 0.3)
+            count = tf.shape(keep)[0]
+            keep = tf.concat([keep, tf.zeros(most - count, tf.int32)], 0)
+            best = tf.concat([best, tf.zeros(most - count)], 0)
+            best = tf.where(tf.range(most) < count, best, -tf.ones(most))
+            rows.append((tf.gather(boxes, keep), best, tf.zeros_like(best) + kind))
+            total += count
+        fields = [tf.concat(field, 0) for field in zip(*rows, strict=True)]
+        order = tf.math.top_k(fields[1], tf.shape(fields[0])[0]).indices
+        boxes, best, kinds = (tf.gather(field, order) for field in fields)
+        top, left, bottom, right = (tf.clip_by_value(side, 0.2, 0.8) for side in tf.split(boxes, 4, 1))
+        inside = tf.reshape(tf.where(tf.squeeze((bottom - top) * (right - left), [1]) > 0), [-1])
+        fields = [tf.gather(field, inside) for field in (tf.concat([top, left, bottom, right], 1), best, kinds)]
+        count = tf.minimum(15, tf.reduce_sum(tf.cast(fields[1] >= 0, tf.int32)))
+        return *(pad_or_clip(tf.gather(field, tf.range(count)), 15) for field in fields), count, total
+
+    feeds = [
+        (scattered(3, 60), tied(3, 60, 3), np.int32([60, 4, 0])),
+        (crowded(1, 7), distinct(1, 7, 3), np.int32([7])),
+    ]
+    check_converter(per_image(detect, tf.float32, tf.float32, tf.float32, tf.int32, tf.int32), feeds)
+
+
+def test_other_ops_on_such_a_size_are_refused():
+    def function(x):
+        return (tf.reduce_sum(tf.nn.softmax(tf.boolean_mask(x, x > 0))),)
+
+    check_converter(per_image(function, tf.float32), [normal(2, 5), normal(1, 5)], refused="must not depend on data")
+
+
+@pytest.mark.parametrize("shapes", [[(2, 40)], [(2, 40), (1, 150), (3, 3)]], ids=["static", "dynamic"])
+def test_non_max_suppression_padded(shapes):
+    def function(boxes, scores):
+        return tf.image.non_max_suppression_padded(boxes, scores, 20, 0.4, 0.2, True, tile_size=32)
+
+    check_converter(
+        function,
+        [(np.sort(scattered(*shape).reshape(*shape, 2, 2), -2).reshape(*shape, 4), tied(*shape)) for shape in shapes],
+    )
+
+
+def test_non_max_suppression_padded_for_one_image():
+    def function(boxes, scores):
+        return tf.image.non_max_suppression_padded(boxes, scores, 20)
+
+    check_converter(function, [(scattered(count), distinct(count)) for count in (30, 700)])
