@@ -113,13 +113,19 @@ def test_combined(mode, kinds):
 
 def test_combined_with_everything_given_at_run_time():
     def feed(count, kinds, classes, class_limit, limit, *numbers):
-        tensors = crowded(2, count, kinds), distinct(2, count, classes)
+        tensors = KINDS[count % 3](2, count, kinds), distinct(2, count, classes)
         return *tensors, *np.int32([class_limit, limit]), *np.float32(numbers)
 
     def function(*inputs):
         return tf.image.combined_non_max_suppression(*inputs, pad_per_class=True)
 
     feeds = [feed(300, 1, 4, 5, 12, 0.5, 0.2), feed(20, 3, 3, 2, 50, 0.3, 0), feed(9, 1, 1, 9, 9, 0.9, 0.5)]
+    random = rng("combined")
+    for _ in range(12):
+        count, classes, class_limit, limit = random.integers(1, [900, 7, 300, 800])
+        feeds.append(
+            feed(count, random.choice([1, classes]), classes, class_limit, limit, *random.random(2) ** 0.5 * [1, 0.5])
+        )
     check_converter(function, feeds, falls_back=[feed(20, 2, 3, 2, 9, 0.3, 0), feed(20, 1, 3, 0, 9, 0.3, 0)])
 
 
