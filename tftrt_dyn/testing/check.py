@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -140,7 +141,11 @@ def _executors(engine: BuiltEngine) -> dict[str, Sequence[Executor]]:
 
 def _graph_of(traced: Any) -> Graph:
     graph_def = traced.graph.as_graph_def(add_shapes=True)
-    graph = parse_function(traced.function_def, library_of(graph_def))
+    shapes = {node.name: node.attr["_output_shapes"] for node in graph_def.node}
+    function = copy.deepcopy(traced.function_def)
+    for node in function.node_def:  # As in a SavedModel.
+        node.attr["_output_shapes"].CopyFrom(shapes[node.name])
+    graph = parse_function(function, library_of(graph_def))
     variables = {id(variable.handle): variable for variable in traced.variables}
     captured = [variables.get(id(tensor), tensor).numpy() for tensor in traced.captured_inputs]
     return simplify(
