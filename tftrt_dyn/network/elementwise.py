@@ -126,6 +126,9 @@ class Elementwise(Layout):
         shape = self.broadcast_shape([condition, a, b])
         if all(x.array is not None for x in (condition, a, b)) and _worth_folding([condition, a, b], shape):
             return self.on_host(np.where(condition.array, a.array, b.array), a.dtype)  # type: ignore[arg-type]
+        if condition.size == 1 and condition.rank < len(shape):
+            # The builder crashes where a reshaped boolean scalar chooses between operands that it finds equal.
+            condition = self.with_rank(self.cast(condition, int32), len(shape)) > 0
         return self._zip([condition, a, b], len(shape), self.definition.add_select)
 
     def _zip(self, values: Sequence[Value], rank: int, add_layer: Callable[..., Any]) -> Value:

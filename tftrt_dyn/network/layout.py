@@ -17,6 +17,7 @@ from tftrt_dyn.network.value import Value
 Item = TypeVar("Item")
 SliceMode = Literal["STRICT_BOUNDS", "FILL", "REFLECT", "WRAP", "CLAMP"]
 _LARGEST_HOST_BROADCAST = 1 << 12
+_LARGEST_HOST_IOTA = 1 << 20
 # Dims cost layers one by one, so only tensors as small as a table of paddings are followed element by element.
 _MOST_DIMS = 2 * MAX_RANK
 
@@ -224,7 +225,7 @@ class Layout(Core):
 
     def iota(self, count: Dim, dtype: np.dtype = int32) -> Value:
         """The integers 0, 1, ..., count - 1."""
-        if isinstance(count, int):
+        if isinstance(count, int) and count <= _LARGEST_HOST_IOTA:
             return self.constant(np.arange(count), dtype)
         self.along([count])
         layer = self.definition.add_fill([1], self.trt.FillOperation.LINSPACE, self.backend.dtype(dtype))

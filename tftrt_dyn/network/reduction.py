@@ -10,7 +10,7 @@ import numpy as np
 from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims
 from tftrt_dyn.network.dims import Dim, Sym
-from tftrt_dyn.network.dtypes import boolean, int32
+from tftrt_dyn.network.dtypes import boolean, int32, int64
 from tftrt_dyn.network.elementwise import Elementwise
 from tftrt_dyn.network.value import Value
 
@@ -79,7 +79,9 @@ class Reduction(Elementwise):
         if isinstance(k, Sym):
             layer.set_input(1, self.tensor(self.from_dims(k, int32)))
         shape = [*x.shape[:axis], k, *x.shape[axis + 1 :]]
-        return self.emit(layer, shape), self.emit(layer, shape, port=1)
+        values, indices = self.emit(layer, shape), self.emit(layer, shape, port=1)
+        # Where it cannot bound a size, the builder widens the indices unasked, and then rejects their readers.
+        return values, indices if dims.is_static(x.shape) else self.cast(self.cast(indices, int64), int32)
 
     def require(self, condition: Value, what: str) -> None:
         """Let TensorFlow's ops answer (or raise for) every call in which some element of `condition` is false.
