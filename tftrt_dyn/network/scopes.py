@@ -31,6 +31,7 @@ class Scope:
     outer_guards: list[Value]
     entries: set[str] = field(default_factory=set)  # The tensors by which data enters the body.
     guards: list[Value] = field(default_factory=list)
+    varying: dict[Value, bool] = field(default_factory=dict)  # What `varies_in_body` has found.
     running: Value | None = None  # False where the body is skipped. TensorRT hoists what ignores the entries.
     counter: Counter | None = None
     is_branch: bool = False
@@ -137,7 +138,12 @@ class Scopes(Reduction):
     def varies_in_body(self, value: Value) -> bool:
         """Whether the contents of `value` depend on what enters the loops and branches being added."""
         entries = {name for scope in self._scopes for name in scope.entries}
-        return bool(entries) and self._reaches(value, entries)
+        if not entries:
+            return False
+        known = self._scopes[-1].varying
+        if value not in known:
+            known[value] = self._reaches(value, entries)
+        return known[value]
 
     def depends_on_data(self, value: Value) -> bool:
         """False for what follows from constants and from the shapes of tensors."""
