@@ -59,6 +59,8 @@ def add_node(graph: Graph, node_def: Any, library: Library, name: str, inputs: l
     }
     dtypes = [dtype for _, dtype in ops.output_ports(node_def.op, attrs)]
     shapes = ops.decode_attr(node_def.attr["_output_shapes"]) if "_output_shapes" in node_def.attr else []
+    if node_def.op == "ExtractVolumePatches":  # TensorFlow infers one axis too few when sizes are unknown.
+        shapes = []
     specs = [Spec(dtype, shapes[port] if len(shapes) == len(dtypes) else None) for port, dtype in enumerate(dtypes)]
     node = Node(name, node_def.op, inputs, specs, attrs, controls, device=node_def.device)
     if node.op == "Const" and dtypes[0].is_numpy_compatible:
