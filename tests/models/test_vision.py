@@ -33,7 +33,9 @@ def check(model, shapes, folder):
 
 @pytest.mark.parametrize("name", ["MobileNet", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_FAMILIES)])
 def test_application(name, tmp_path):
-    check(vision.application(name), [(1, 96, 96), (2, 64, 128) if name.startswith("NASNet") else (2, 83, 110)], tmp_path)
+    check(
+        vision.application(name), [(1, 96, 96), (2, 64, 128) if name.startswith("NASNet") else (2, 83, 110)], tmp_path
+    )
 
 
 @pytest.mark.parametrize("transposed", [True, pytest.param(False, marks=pytest.mark.slow)])
