@@ -17,8 +17,10 @@ def test_bands_are_read_and_rebuilt(mode):
         results = []
         for k, align in BANDS:
             band = tf.linalg.diag_part(x, k=k, padding_value=9, align=align)
-            results += [band, tf.linalg.diag(band, k=k, align=align)]
-            results.append(tf.linalg.diag(band, k=k, num_rows=rows, num_cols=columns, padding_value=7, align=align))
+            results.append(band)
+            if np.min(k) <= 0:  # TensorFlow infers a wrong shape for the others, unless the sizes are known.
+                results.append(tf.linalg.diag(band, k=k, align=align))
+                results.append(tf.linalg.diag(band, k=k, num_rows=rows, num_cols=columns, padding_value=7, align=align))
         return results
 
     check_converter(function, matrices(mode), mode)
@@ -26,11 +28,12 @@ def test_bands_are_read_and_rebuilt(mode):
 
 def test_bands_are_written():
     def function(x):
-        bands = [tf.linalg.diag_part(-x, k=k, align=align) for k, align in BANDS]
-        return [tf.linalg.set_diag(x, band, k=k, align=align) for band, (k, align) in zip(bands, BANDS, strict=True)]
+        for k, align in BANDS:
+            band = tf.linalg.diag_part(-x, k=k, align=align)
+            yield tf.linalg.set_diag(x, band, k=k, align=align), tf.linalg.diag(band, k=k, align=align)
 
-    # TensorFlow itself cannot trace this with unknown sizes.
-    check_converter(function, [normal(2, 3, 4)])
+    # With unknown sizes, TensorFlow infers wrong shapes for both ops.
+    check_converter(lambda x: list(function(x)), [normal(2, 3, 4)])
 
 
 def test_older_versions(mode):
