@@ -50,7 +50,7 @@ class Suppression:
             return [*self._round(scores, chosen), scores][: len(state)]
 
         first = [*self._round(self.scores, None), self.scores][: 2 if few else 3]
-        chosen = net.while_loop(lambda state: state[1], again, first)[0]
+        chosen = net.while_loop(lambda state: state[1], again, first, rare=True)[0]
         return chosen, self._count(chosen)
 
     def _round(self, scores: Value, chosen: Value | None) -> list[Value]:

@@ -51,6 +51,7 @@ def _engine(engine: BuiltEngine, partition: Partition, keys: Mapping[str, str], 
         {**dict(zip(names, profile.shapes, strict=True))}
         | {names[at]: values for at, values in zip(plan.shape_inputs, profile.values, strict=True)}
         for plan in plans
+        if not plan.recipe.optimistic
         for profile in plan.profiles
     ]
     precisions: dict[str, list[str]] = {}

@@ -26,6 +26,16 @@ Arrays = Sequence[np.ndarray]
 _MOST_SAMPLE_SHAPES = 8
 
 
+def _assemblies(segment: Segment, recipe: Recipe) -> list[Assembly]:
+    """The network, after its optimistic twin if that would be free of loops."""
+    whole = Assembly(segment.graph, recipe)
+    if whole.net.has_rare_loop:
+        twin = Assembly(segment.graph, replace(recipe, optimistic=True))
+        if not twin.has_control_flow and twin.shape_inputs == whole.shape_inputs:
+            return [twin, whole]
+    return [whole]
+
+
 class BuiltEngine:
     def __init__(self, segment: Segment, variants: Sequence[Variant], seen: Sequence[Arrays] = ()) -> None:
         """`seen` holds inputs that the segment got when the model ran on the samples."""
@@ -33,15 +43,16 @@ class BuiltEngine:
         self.error: float | None = None
         self.verified_on: str | None = None
         self.notes: list[str] = []
-        self.assemblies = [Assembly(segment.graph, variant.recipe) for variant in variants]
+        pairs = [(variant, each) for variant in variants for each in _assemblies(segment, variant.recipe)]
+        self.assemblies = [assembly for _, assembly in pairs]
         self.plans: list[bytes] = []
         plans = []
-        for variant, assembly in zip(variants, self.assemblies, strict=True):
+        for variant, assembly in pairs:
             held = assembly.shape_inputs
             profiles = [
                 derive_profile(segment.inputs, variant.recipe.shapes, held, each, seen) for each in variant.corners
             ]
-            plans.append(Plan(variant.recipe, profiles, held, bool(assembly.net.guards), assembly.has_control_flow))
+            plans.append(Plan(assembly.recipe, profiles, held, bool(assembly.net.guards), assembly.has_control_flow))
         shapes = dict.fromkeys(tuple(array.shape for array in inputs) for inputs in seen)
         self.entry = EngineEntry(
             name="",

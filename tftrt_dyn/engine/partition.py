@@ -104,8 +104,8 @@ class Partition:
 
     def _not_worth_it(self, segment: Segment) -> str | None:
         least = self._options.min_segment_size
-        if not segment.graph.outputs:
-            return "its segment computes no tensor"
+        if not segment.graph.outputs or not segment.inputs:
+            return "its segment computes no tensor from the model's inputs"
         if segment.size < least:
             return f"its segment has {segment.size} of the {least} nodes that min_segment_size asks for"
         specs = (self._surveys[0].facts[ref].spec for ref in segment.graph.outputs)

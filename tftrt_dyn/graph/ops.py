@@ -73,7 +73,7 @@ _DECODERS = {
 
 def decode_attr(attr: Any) -> Any:
     kind = attr.WhichOneof("value")
-    if kind != "list":
+    if kind not in ("list", None):
         return _DECODERS.get(kind, lambda plain: plain)(getattr(attr, kind))
     fields = attr.list.ListFields()
     return [_DECODERS.get(field.name, lambda plain: plain)(item) for field, items in fields for item in items]

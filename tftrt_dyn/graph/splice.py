@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tftrt_dyn.engine.manifest import EngineEntry
 from tftrt_dyn.graph import ops
-from tftrt_dyn.graph.ir import Graph, Node, Ref, Spec, make_node, placeholder
+from tftrt_dyn.graph.ir import Graph, Ref, Spec, make_node, placeholder
 from tftrt_dyn.graph.segment import Segment
 from tftrt_dyn.graph.weights import WeightFile, is_weight
 from tftrt_dyn.runtime.op import ENGINE_OP, WEIGHTS_OP
@@ -25,9 +25,9 @@ def splice_engines(graph: Graph, engines: Sequence[tuple[Segment, EngineEntry]])
         owners: dict[str, str] = {}
         for segment, entry in engines:
             if segment.parent is parent:
-                choice = _splice(segment, entry, follows_input=parent is graph and _is_whole(segment))
-                moved |= zip(segment.graph.outputs, choice.refs, strict=True)
-                owners |= {node.name: choice.name for node in segment.members}
+                results = _splice(segment, entry, follows_input=parent is graph and _is_whole(segment))
+                moved |= zip(segment.graph.outputs, results, strict=True)
+                owners |= {node.name: results[0].node for node in segment.members}
         parent.redirect(moved)
         for node in parent:
             node.controls = list(dict.fromkeys(owners.get(name, name) for name in node.controls))
@@ -39,10 +39,10 @@ def splice_engines(graph: Graph, engines: Sequence[tuple[Segment, EngineEntry]])
 
 
 def _is_whole(segment: Segment) -> bool:
-    return bool(segment.inputs) and sum(node.is_computing for node in segment.parent) == len(segment.members)
+    return sum(node.is_computing for node in segment.parent) == len(segment.members)
 
 
-def _splice(segment: Segment, entry: EngineEntry, follows_input: bool) -> Node:
+def _splice(segment: Segment, entry: EngineEntry, follows_input: bool) -> list[Ref]:
     parent, graph, name = segment.parent, segment.graph, f"tftrt_dyn/{entry.name}"
     specs = [graph.spec(ref) for ref in graph.outputs]
     on_host = [segment.inputs[index] for index in entry.shape_inputs]
@@ -61,45 +61,37 @@ def _splice(segment: Segment, entry: EngineEntry, follows_input: bool) -> Node:
     )
     members = {node.name for node in segment.members}
     engine.controls = list(dict.fromkeys(c for node in segment.members for c in node.controls if c not in members))
-    parent.add(engine)
+    added = [engine]
 
-    def branch(label: str) -> Graph:
-        nodes = [
-            placeholder(f"{name}/{label}{i}", spec) for i, spec in enumerate([*engine.outputs[1:], *graph.input_specs])
-        ]
-        return Graph({node.name: node for node in nodes}, [node.name for node in nodes])
+    def switch(ref: Ref, spec: Spec, port: int) -> Ref:
+        """The tensor if the engine answered (port 1) or did not (port 0), and otherwise a dead one."""
+        added.append(make_node(f"{name}/switch{len(added)}", "Switch", [ref, Ref(name)], [spec] * 2, T=spec.dtype))
+        return Ref(added[-1].name, port)
 
-    answered, declined = branch("answered"), branch("declined")
-    answered.outputs = [Ref(each) for each in answered.inputs[: len(specs)]]
-    # If runs a branch on its own device. A call places each op where TensorFlow would have, on the GPU if it can.
+    # Not an If: on a GPU, that hands its branches int32 tensors in the wrong memory.
     own_ops = graph.copy()
     for node in own_ops.all_nodes() if follows_input else ():
         node.device = node.device or "/device:GPU:*"
     call = make_node(
         name + "/tensorflow",
         "StatefulPartitionedCall" if graph.effects else "PartitionedCall",
-        [Ref(each) for each in declined.inputs[len(specs) :]],
+        [switch(ref, parent.spec(ref), 0) for ref in segment.inputs],
         specs,
         config_proto=tf.compat.v1.ConfigProto(allow_soft_placement=True).SerializeToString(),
     )
     call.bodies = [own_ops]
-    declined.add(call)
-    declined.outputs, declined.effects = call.refs, [call.name] * bool(graph.effects)
-
-    choice = make_node(
-        name + "/choice",
-        "If" if graph.effects else "StatelessIf",
-        [*engine.refs, *segment.inputs],
-        specs,
-        Tcond=tf.bool,
-    )
-    choice.bodies = [answered, declined]
-    parent.add(choice)
-    if follows_input:
-        # Host inputs then reach the host kernel, whose pinned copies are faster than TensorFlow's.
-        anchor = max(data or on_host, key=lambda ref: len(parent.spec(ref).shape or ()))
-        engine.attrs["_class"] = choice.attrs["_class"] = ops.encode_attr([anchor.node])
-    return choice
+    answers = [switch(ref, spec, 1) for ref, spec in zip(engine.refs[1:], engine.outputs[1:], strict=True)]
+    merges = [
+        make_node(f"{name}/merge{port}", "Merge", [answer, own], [spec, Spec(tf.int32, ())], T=spec.dtype, N=2)
+        for port, (answer, own, spec) in enumerate(zip(answers, call.refs, specs, strict=True))
+    ]
+    for node in (*added, call, *merges):
+        parent.add(node)
+        if follows_input:
+            # Host inputs then reach the host kernel, whose pinned copies are faster than TensorFlow's.
+            anchor = max(data or on_host, key=lambda ref: len(parent.spec(ref).shape or ()))
+            node.attrs["_class"] = ops.encode_attr([anchor.node])
+    return [Ref(merge.name) for merge in merges]
 
 
 def load_weights_from(file: WeightFile, graph: Graph) -> None:

@@ -24,12 +24,18 @@ Step = Callable[[Value, list[Value]], tuple[Sequence[Value], Sequence[Value]]]
 
 class Control(Scopes):
     def while_loop(
-        self, condition: Callable[[list[Value]], Value], body: Body, initial: Sequence[Value]
+        self, condition: Callable[[list[Value]], Value], body: Body, initial: Sequence[Value], rare: bool = False
     ) -> list[Value]:
         """Replace the values by `body(values)` while the scalar `condition(values)` holds. They keep their shapes.
 
         A failed guard, in the loop or before it, ends the loop: its values may never meet the condition.
+        Mark a loop `rare` if most calls never enter it: they are then served by a twin plan that has no loop.
         """
+        if rare and not self.in_body:
+            self.has_rare_loop = True
+            if self.optimistic:
+                self.require(~condition(list(initial)), "no iteration of a rare loop")
+                return list(initial)
         first = self.all_of([condition(list(initial)), *self._may_run()])
         with self._scope() as scope:
             loop = Loop(self, scope)

@@ -30,6 +30,7 @@ class Core:
         self.tf32 = True  # Whether float32 products may round their operands to TF32.
         # Set when a result for one example depends on the others, or on how many there are.
         self.mixes_batch = False
+        self.optimistic = self.has_rare_loop = False  # See `while_loop`.
         self.largest_tensor = 0
         # Boolean scalars. Where one is false, TensorFlow's ops answer the call.
         self.guards: list[Value] = []

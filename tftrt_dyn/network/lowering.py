@@ -34,6 +34,7 @@ class Lowering(Reduction):
         super().__init__()
         recipe = recipe or Recipe([])
         self._recipe, self._per_example, self.tf32 = recipe, recipe.per_example, recipe.tf32
+        self.optimistic = recipe.optimistic
         self._denied = {op.strip() for op in os.environ.get("TF_TRT_OP_DENYLIST", "").split(",")}
         self._depth = 0
         self._batch: Sym | None = None

@@ -96,7 +96,11 @@ class Context:
                 self._allocators[index] = _allocator_class(plan.backend.trt)()
                 self._trt.set_output_allocator(name, self._allocators[index])
             self.late_outputs.append(index)
-        return Binding(inputs, outputs, input_bytes, end, self._trt.update_device_memory_size_for_shapes())
+        workspace = self._trt.update_device_memory_size_for_shapes()
+        if not workspace:  # TensorRT cannot tell when some size depends on data, and then asks for the profile's most.
+            plan.backend.take_error()
+            workspace = plan.engine.get_device_memory_size_for_profile_v2(self._trt.active_optimization_profile)
+        return Binding(inputs, outputs, input_bytes, end, workspace)
 
     def point(self, slots: Sequence[Slot], addresses: Sequence[int], workspace: int) -> None:
         for slot, address in zip(slots, addresses, strict=True):

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from tftrt_dyn.engine.manifest import EngineEntry, read_entry
 from tftrt_dyn.errors import Fallback
-from tftrt_dyn.runtime import cuda
+from tftrt_dyn.runtime import background, cuda
 from tftrt_dyn.runtime.call import Call
 from tftrt_dyn.runtime.gpu import GpuExecutor
 from tftrt_dyn.runtime.router import Executor, Router
@@ -128,7 +128,21 @@ class Engine:
                 raise Fallback("no_gpu", "there is no NVIDIA GPU or driver")
             else:
                 self._executors[key] = GpuExecutor(self._entry, plan, plan.asset.read(folder), self._device)
+                if plan.recipe.optimistic:
+                    background.submit(lambda: self._prepare(key[0] + 1))
         return self._executors[key]
+
+    def _prepare(self, plan: int) -> None:
+        """Load a plan before a call has to wait for it."""
+        with _registry:
+            if not self._users:
+                return
+            self._users += 1
+        try:
+            if isinstance(executor := self._executor(plan), GpuExecutor):
+                executor.compile()
+        finally:
+            self.release()
 
     def _load(self, key: object, make: Callable[[], Loaded]) -> Loaded:
         """Run `make` in one thread at a time, and remember a failure so that later calls do not pay for it."""

@@ -71,6 +71,12 @@ class GpuExecutor:
                 for lane, home, _ in running:
                     home.append(lane)
 
+    def compile(self) -> None:
+        """Compile the kernels that take any shape."""
+        with self._on_device:
+            assert self._loaded
+            self._loaded.create_context(specialise=False)
+
     def close(self) -> None:
         """Free everything. No call may be running."""
         self._records = False

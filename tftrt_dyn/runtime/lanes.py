@@ -78,6 +78,9 @@ class Lane:
             raise GuardFailed
         for copy in self._results if call.stream is None else ():
             staging.copy(*copy)
+        for index in self._context.late_outputs:
+            address, shape, size = self._context.late_output(index)
+            self._copy(call.allocate(index, shape), address, size)  # To pageable memory, this returns when done.
 
     def _bind_to_own_memory(self, call: Call, values: tuple[Shape, ...], stream: int) -> Binding:
         binding = self._context.bind(call.shapes, values, stream)
@@ -106,7 +109,6 @@ class Lane:
         ]
         if self._guarded:
             self._guard = pinned + binding.outputs[-1].offset
-        self._copy_late_outputs(call)
 
     def _start_graph_on_gpu(self, call: Call, values: tuple[Shape, ...]) -> None:
         binding, device = self._bind_to_own_memory(call, values, self._stream), self._device.address
@@ -142,7 +144,6 @@ class Lane:
                 self._copy(given[index], used[index], size)
         if self._guarded:
             self._fetch_guard(used[-1])
-        self._copy_late_outputs(call)
 
     def _without_guard(self, outputs: Sequence[Slot]) -> Sequence[Slot]:
         return outputs[:-1] if self._guarded else outputs
@@ -150,11 +151,6 @@ class Lane:
     def _fetch_guard(self, address: int) -> None:
         self._guard = self._pinned.reserve(1)
         self._copy(self._guard, address, 1)
-
-    def _copy_late_outputs(self, call: Call) -> None:
-        for index in self._context.late_outputs:
-            address, shape, size = self._context.late_output(index)
-            self._copy(call.allocate(index, shape), address, size)
 
     def _copy(self, to: int, source: int, size: int) -> None:
         if size:

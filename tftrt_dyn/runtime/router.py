@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tftrt_dyn.engine.manifest import EngineEntry, Plan
-from tftrt_dyn.errors import Fallback
+from tftrt_dyn.errors import Fallback, GuardFailed
 from tftrt_dyn.runtime.call import Call, Shape, batch_size, host_array, split, with_batch
+
+_CALLS_AFTER_A_MISS = 4  # So many skip the optimistic plan, as hard inputs tend to come together.
 
 
 class Executor(Protocol):
@@ -30,6 +33,7 @@ class Router:
     def __init__(self, entry: EngineEntry, executor_for: Callable[[int], Executor]) -> None:
         self._entry, self._executor_for = entry, executor_for
         self._shape_inputs = entry.shape_inputs
+        self._pessimism = 0
         self._route = functools.lru_cache(4096)(functools.partial(_find_route, entry, self._shape_inputs))
 
     def values(self, call: Call) -> tuple[Shape, ...]:
@@ -41,9 +45,21 @@ class Router:
     def run(self, call: Call) -> None:
         values = self.values(call) if self._shape_inputs else ()
         route = self._route(call.shapes, values)
-        executor = self._executor_for(route.plan)
-        parts = split(call, self._entry, self._entry.plans[route.plan], route.chunk) if route.chunk else (call,)
-        for part in parts:
+        if not self._entry.plans[route.plan].recipe.optimistic:
+            return self._execute(call, route, route.plan, values)
+        # Both plans must fill the same outputs.
+        call = replace(call, allocate=functools.cache(call.allocate))
+        self._pessimism -= 1
+        if self._pessimism < 0:
+            try:
+                return self._execute(call, route, route.plan, values)
+            except GuardFailed:
+                self._pessimism = _CALLS_AFTER_A_MISS
+        self._execute(call, route, route.plan + 1, values)
+
+    def _execute(self, call: Call, route: Route, plan: int, values: tuple[Shape, ...]) -> None:
+        executor = self._executor_for(plan)
+        for part in split(call, self._entry, self._entry.plans[plan], route.chunk) if route.chunk else (call,):
             executor.execute(part, route.profile, values)
 
 
