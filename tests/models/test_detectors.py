@@ -41,6 +41,6 @@ def test_two_stage_detector(tmp_path):
 
 @pytest.mark.slow
 def test_the_example_runs():
-    script = Path(__file__).parents[2] / "examples" / "detector.py"
-    result = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
-    assert "engine_calls=2" in result.stdout
+    command = [sys.executable, "-m", "examples.detector"]
+    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert "engine_calls=2" in result.stdout, result.stderr
