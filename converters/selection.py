@@ -34,10 +34,10 @@ def where(net: Network, node: Node, x: Value) -> Value:
 def unique(net: Network, node: Node, x: Value, axis: Value | None = None) -> list[Value]:
     if x.rank != 1 or (axis is not None and axis.as_constant("the axis").tolist() not in ([], [0], [-1])):
         raise Unsupported(f"it takes a vector, not {x}")
-    [length] = x.shape
+    [given] = x.shape
+    length = dims.maximum(given, 1)  # So that no layer is empty.
+    x = net.resized(x, 0, length)
     keys = net.cast(x, int32) if x.dtype == boolean else x
-    if length == 0:
-        return [x, *[net.full([0], 0, node["out_idx"])] * (len(node.outputs) - 1)]
     # Sorted, equal elements form a run that starts with the earliest of them.
     values, order = stable_top_k(net, keys, length)
     order = net.minimum(order, length - 1)
@@ -50,7 +50,7 @@ def unique(net: Network, node: Node, x: Value, axis: Value | None = None) -> lis
 
     earliest, repeats = (net.scatter_elements(at, order, y, 0) for y in (net.gather(order, start, 0), stop - start))
     is_first = net.equal(earliest, at)
-    firsts = net.narrow(true_first(net, is_first)[0], 0, 0, size_of(net, count, length))
+    firsts = net.narrow(true_first(net, is_first)[0], 0, 0, size_of(net, count, given))
     numbers = net.gather(net.cumsum(net.cast(is_first, int32), 0, exclusive=True), earliest, 0)
-    results = [net.cast(y, node["out_idx"]) for y in (numbers, net.gather(repeats, firsts, 0))]
+    results = [net.cast(y, node["out_idx"]) for y in (net.narrow(numbers, 0, 0, given), net.gather(repeats, firsts, 0))]
     return [net.gather(x, firsts, 0), *results][: len(node.outputs)]

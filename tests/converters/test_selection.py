@@ -28,5 +28,13 @@ def test_unique_keeps_the_order_of_first_appearance(mode):
     check_converter(function, feeds, mode, refused=mixes_batch(mode))
 
 
+def test_unique_and_a_sort_after_a_mask():
+    def function(x):
+        positive = tf.boolean_mask(x, x > 0)
+        return tf.unique(positive), tf.sort(positive)
+
+    check_converter(function, [integers(-5, 9, 40), integers(-5, 0, 7)])
+
+
 def test_unique_rows_are_refused():
     check_converter(lambda x: tf.raw_ops.UniqueV2(x=x, axis=[0]), [integers(0, 2, 5, 2)], refused="takes a vector")
