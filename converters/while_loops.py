@@ -14,7 +14,9 @@ MOST_ITERATIONS = 100_000
 
 
 @register_converter(
-    "While", "StatelessWhile", limits="The variables keep their shapes, and no shape in the body depends on data."
+    "While",
+    "StatelessWhile",
+    limits="Each variable keeps its shape and is no plain copy of another. No shape in the body depends on data.",
 )
 def while_(net: Network, node: Node, *initial: Carried) -> list[Carried]:
     written = [at for at in range(len(initial)) if loops.is_only_written(node, at)]

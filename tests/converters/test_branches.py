@@ -84,6 +84,17 @@ def test_a_guard_counts_only_in_the_branch_taken(mode):
     check_converter(function, feeds, mode, falls_back=[(x, np.int32(0), YES)])
 
 
+def test_a_predicate_on_many_integers():
+    def function(x):
+        return tf.cond(tf.reduce_sum(x) > 0, lambda: tf.reverse(x, [0]), lambda: 1 - x)
+
+    check_converter(function, [integers(1, 5, 6, 4), integers(-5, 0, 4, 2)])
+
+
+def test_branches_that_compute_the_same():
+    check_converter(lambda x, flag: tf.cond(flag, lambda: 1 - x, lambda: 1 - x), FLAGGED)
+
+
 def test_a_predicate_on_the_whole_batch(mode):
     def function(x):
         return tf.cond(tf.reduce_sum(x) > 0, lambda: x @ WEIGHTS, lambda: tf.exp(x))

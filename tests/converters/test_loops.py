@@ -68,14 +68,21 @@ def test_data_ends_the_loop(mode):
     check_converter(function, feeds, mode, refused=mixes_batch(mode))
 
 
-def test_variables_trade_places(mode):
+def test_variables_read_each_other(mode):
     def function(x, n):
-        def step(i, a, b, c, d, e):
-            return i + 1, b, a, d, c + d, x
+        def step(i, a, b, c):
+            return i + 1, b + 1, a * 2, x
 
-        return [tf.while_loop(lambda i, *_, k=k: i < k, step, (0, x, x * 2, x * 3, -x, x * x))[1:] for k in (n, 7)]
+        return [tf.while_loop(lambda i, *_, k=k: i < k, step, (0, x, x * 2, -x))[1:] for k in (n, 7)]
 
     check_converter(function, COUNTED, mode)
+
+
+def test_variables_that_trade_places_are_refused():
+    def function(x, n):
+        return tf.while_loop(lambda i, *_: i < n, lambda i, a, b: (i + 1, b, a), (0, x, x * 2))[1:]
+
+    check_converter(function, COUNTED, refused="another's value")
 
 
 def test_nested_loops_and_branches(mode):

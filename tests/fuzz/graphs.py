@@ -89,7 +89,8 @@ class RandomGraph:
 
     def _try_step(self):
         draw, tensors = self._draw, self.tensors
-        op = draw.choice(FAMILIES[draw.choice(sorted(FAMILIES))])
+        families = list(FAMILIES.values())
+        op = draw.choice(draw.choices(families, [len(family) ** 0.5 for family in families])[0])
         takes_any = op.kind in (Kind.EXACT, Kind.ROUNDS)
         fit = [
             n for n, each in enumerate(tensors) if each.usable and each.dtype in op.dtypes and (each.exact or takes_any)
@@ -124,7 +125,7 @@ class RandomGraph:
         rng = np.random.default_rng(step.seed)
         scales = [_NOISE * np.abs(x).max(initial=1) for x in noisy]
         noisy = [
-            (x + rng.uniform(-scale, scale, x.shape)).astype(x.dtype) for x, scale in zip(noisy, scales, strict=True)
+            (x + scale * rng.uniform(-1, 1, x.shape)).astype(x.dtype) for x, scale in zip(noisy, scales, strict=True)
         ]
         return Tensor(arrays, noisy, exact=False, usable=usable)
 

@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from tftrt_dyn.engine.backend import NUMPY_DTYPES
 from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims
 from tftrt_dyn.network.dataflow import slope_of
 from tftrt_dyn.network.dims import Dim
-from tftrt_dyn.network.dtypes import int32
+from tftrt_dyn.network.dtypes import FLOATS, int32
 from tftrt_dyn.network.loop import Loop
 from tftrt_dyn.network.scopes import Counter, Scopes
 from tftrt_dyn.network.value import Value
 
 Body = Callable[[list[Value]], Sequence[Value]]
 Step = Callable[[Value, list[Value]], tuple[Sequence[Value], Sequence[Value]]]
+_MOST_EXPANDED = 1024
 
 
 class Control(Scopes):
@@ -89,7 +91,7 @@ class Control(Scopes):
         """
         if predicate.is_constant:
             return list((then if predicate.array else otherwise)(list(arguments)))
-        if not lazy or any(scope.is_branch for scope in self._scopes):  # Nested conditionals need static shapes.
+        if not (lazy and self._can_skip(predicate)):
             results = []
             for body, taken in ((then, predicate), (otherwise, ~predicate)):
                 with self.only_if(taken):
@@ -99,6 +101,16 @@ class Control(Scopes):
                 for a, b in zip(*results, strict=True)
             ]
         return self._conditional(predicate, then, otherwise, arguments)
+
+    def _can_skip(self, predicate: Value) -> bool:
+        """Nested conditionals do not build with unknown sizes. TensorRT also expands a condition on integer inputs
+        element by element, and overflows its stack on large ones.
+        """
+        self.tensor(predicate)
+        inputs = map(self.definition.get_input, range(self.definition.num_inputs))
+        integers = [x for x in inputs if NUMPY_DTYPES[x.dtype.name] not in FLOATS]
+        risky = {x.name for x in integers if math.prod(max(size, 0) for size in x.shape) > _MOST_EXPANDED}
+        return not any(scope.is_branch for scope in self._scopes) and not self._reaches(predicate, risky)
 
     def _conditional(self, predicate: Value, then: Body, otherwise: Body, arguments: Sequence[Value]) -> list[Value]:
         conditional = self.definition.add_if_conditional()

@@ -8,6 +8,8 @@ from typing import Any
 
 from tftrt_dyn.network.dims import Atom, Dim, Sym, bounds
 
+_VIEWS = ("IDENTITY", "SHUFFLE", "SLICE")
+
 
 def atoms_of(dim: Dim) -> Iterator[Atom]:
     """The tensor sizes and elements from which a dim is computed."""
@@ -50,12 +52,23 @@ class Dataflow:
         self._producers: dict[str, Any] = {}
         self._indexed = 0
 
-    def reaches(self, tensor: Any, sources: Container[str] | None, through_shapes: bool) -> bool:
-        """Whether `tensor` is computed from one of the tensors named in `sources`, or with None, from any input."""
+    def _catch_up(self) -> None:
         for index in range(self._indexed, self._definition.num_layers):
             layer = self._definition.get_layer(index)
             self._producers |= {layer.get_output(port).name: layer for port in range(layer.num_outputs)}
         self._indexed = self._definition.num_layers
+
+    def aliases(self, tensor: Any) -> Iterator[str]:
+        """The names of `tensor` and of those of which it may be a mere view."""
+        self._catch_up()
+        yield tensor.name
+        while (layer := self._producers.get(tensor.name)) and self._trt.ILayer.type.fget(layer).name in _VIEWS:
+            tensor = layer.get_input(0)
+            yield tensor.name
+
+    def reaches(self, tensor: Any, sources: Container[str] | None, through_shapes: bool) -> bool:
+        """Whether `tensor` is computed from one of the tensors named in `sources`, or with None, from any input."""
+        self._catch_up()
         pending, seen = [tensor.name], {tensor.name}
         while pending:
             name = pending.pop()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tftrt_dyn.errors import Unsupported
+from tftrt_dyn.network import dims
 from tftrt_dyn.network.dims import Dim
 from tftrt_dyn.network.scopes import Scope, Scopes
 from tftrt_dyn.network.value import Value
@@ -27,9 +29,12 @@ class Loop:
         return state
 
     def update(self, state: Value, following: Value) -> None:
-        layer, held = self._recurrences[state]
-        following = self._stored(self._net.conform(following, state.shape, "a loop's variable must keep its shape"))
-        layer.set_input(1, self._net.tensor(self._computed(following, held)))
+        net = self._net
+        following = net.conform(following, state.shape, "a loop's variable must keep its shape")
+        # TensorRT assigns such variables one by one, so that `a, b = b, a` loses one of them.
+        if net.is_copy(following, [other for other in self._recurrences if other is not state]):
+            raise Unsupported("a loop's variable must not take another's value unchanged")
+        self._recurrences[state][0].set_input(1, net.tensor(self._stored(following)))
 
     def last(self, state: Value) -> Value:
         net, held = self._net, self._recurrences[state][1]
@@ -37,16 +42,16 @@ class Loop:
         return self._restored(net.emit(layer, held.shape), state)
 
     def _stored(self, x: Value) -> Value:
-        """A variable is a vector. With more axes, a build fails if its first and later values get different layouts."""
-        return self._net.for_boundary(self._net.reshape(x, [x.size]) if x.rank else x)
+        """A batch of matrices is carried as one of vectors, or the build may fail over their differing layouts.
+
+        An unknown size must keep its own axis: merged into another, it gives wrong numbers.
+        """
+        if x.rank > 2 and dims.is_static(x.shape[-2:]):
+            x = self._net.reshape(x, [*x.shape[:-2], dims.product(x.shape[-2:])])
+        return self._net.for_boundary(x)
 
     def _restored(self, stored: Value, like: Value) -> Value:
         return self._net.reshape(self._net.from_boundary(stored, like.dtype), like.shape)
-
-    def _computed(self, following: Value, held: Value) -> Value:
-        """`following` as a new tensor. TensorRT assigns variables one by one, so `a, b = b, a` would lose `a`."""
-        running = self._scope.running
-        return following if running is None else self._net.select(running, following, held)
 
     def stacked(self, item: Value, count: Dim, length: Value) -> Value:
         net = self._net

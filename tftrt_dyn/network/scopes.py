@@ -145,6 +145,11 @@ class Scopes(Reduction):
             known[value] = self._reaches(value, entries)
         return known[value]
 
+    def is_copy(self, value: Value, sources: Iterable[Value]) -> bool:
+        """Whether `value` is one of `sources`, or a part or rearrangement of one."""
+        names = {self.tensor(source).name for source in sources}
+        return not names.isdisjoint(self._dataflow.aliases(self.tensor(value)))
+
     def depends_on_data(self, value: Value) -> bool:
         """False for what follows from constants and from the shapes of tensors."""
         return self._reaches(value, None)
