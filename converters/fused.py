@@ -5,8 +5,7 @@ from tftrt_dyn.network import Network, Node, Precision, Value, float16, register
 
 @register_converter("_Fused_LayerNorm", precision=Precision.FOLLOWS)
 def layer_norm(net: Network, node: Node, x: Value, scale: Value, shift: Value) -> Value:
-    wide = [net.widened(each) for each in (x, scale, shift)]
-    return net.cast(net.normalise(*wide, node["epsilon"]), x.dtype)
+    return net.normalise(x, scale, shift, node["epsilon"])
 
 
 @register_converter("_Fused_Gelu", precision=Precision.FOLLOWS)
@@ -18,3 +17,8 @@ def gelu(net: Network, node: Node, x: Value) -> Value:
 def masked_softmax(net: Network, node: Node, scores: Value, mask: Value) -> Value:
     fill = max(node["fill"], -60000.0) if scores.dtype == float16 else node["fill"]
     return net.softmax(net.select(mask, scores, fill))
+
+
+@register_converter("_Fused_SplitLastAxis", precision=Precision.FOLLOWS)
+def split_last_axis(net: Network, node: Node, x: Value) -> Value:
+    return net.reshape(x, [*x.shape[:-1], *node["sizes"]])

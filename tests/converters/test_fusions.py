@@ -111,3 +111,24 @@ def test_products_are_exact_when_tensorflow_has_tf32_off():
         check_converter(function, IMAGES, atol=1e-4)
     finally:
         tf.config.experimental.enable_tensor_float_32_execution(True)
+
+
+def test_head_projection_adds_its_bias_before_the_reshape(mode):
+    checked = check_converter(lambda x: tf.einsum("abc,cde->abde", x, normal(8, 2, 4)) + normal(2, 4), TOKENS, mode)
+    assert fused_ops(checked) == ["BatchMatMulV2", "BiasAdd", "_Fused_SplitLastAxis"]
+
+
+def test_padding_folds_unless_its_zeros_could_win_a_pool():
+    def function(x):
+        plain, positive = (tf.pad(y, [[0, 0], [0, 1], [2, 1], [0, 0]]) for y in (x, tf.nn.relu(x)))
+        pools = [tf.nn.max_pool2d(y, 3, 2, "VALID") for y in (plain, positive)]
+        return tf.nn.conv2d(positive, normal(3, 3, 4, 8), 2, "VALID"), pools
+
+    assert fused_ops(check_converter(function, IMAGES)).count("Pad") == 1
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID", [[0, 0], [3, 3], [3, 2], [0, 0]]], ids=str)
+def test_a_thin_stem_runs_at_stride_one(mode, padding):
+    feeds = [normal(1, 16, 16, 3), normal(3, 13, 22, 3)]
+    checked = check_converter(lambda x: tf.nn.conv2d(x, normal(7, 5, 3, 8) / 10, [2, 3], padding), feeds, mode)
+    assert [tuple(layer.stride_nd) for layer in checked.layers("CONVOLUTION")] == [(1, 1)]

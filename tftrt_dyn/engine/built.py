@@ -18,7 +18,7 @@ from tftrt_dyn.graph.segment import Segment
 from tftrt_dyn.network import dims
 from tftrt_dyn.network.lowering import numpy_dtype
 from tftrt_dyn.runtime.call import call_on_arrays
-from tftrt_dyn.runtime.gpu import GpuExecutor
+from tftrt_dyn.runtime.gpu import GpuExecutor, Records
 from tftrt_dyn.runtime.router import Executor, Router
 from tftrt_dyn.testing.executor import ReferenceExecutor
 
@@ -74,12 +74,12 @@ class BuiltEngine:
             library.target(),
         )
         for plan, assembly in zip(self.entry.plans, self.assemblies, strict=True):
-            self.plans.append(build_plan(assembly, plan.profiles))
+            self.plans.append(build_plan(assembly, plan.built_profiles))
             plan.asset = Asset.of(self.plans[-1], "plan")
 
-    def gpu_executors(self) -> list[Executor]:
+    def gpu_executors(self, records: Records = "never") -> list[Executor]:
         pairs = zip(self.entry.plans, self.plans, strict=True)
-        return [GpuExecutor(self.entry, plan, contents, device=0, records=False) for plan, contents in pairs]
+        return [GpuExecutor(self.entry, plan, contents, 0, records) for plan, contents in pairs]
 
     def reference_executors(self) -> list[Executor]:
         return [ReferenceExecutor(self.entry, assembly) for assembly in self.assemblies]

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tftrt_dyn.engine.built import Arrays, BuiltEngine
+from tftrt_dyn.engine.exact import add_exact_shapes
 from tftrt_dyn.engine.partition import Partition, Variant
 from tftrt_dyn.engine.precision import PrecisionPlanner
 from tftrt_dyn.engine.quantise import is_quantiser
@@ -80,8 +81,9 @@ class Compiler:
         feeds = _spread(seen) or _synthetic(BuiltEngine(segment, variants))
         planner = PrecisionPlanner(segment, variants, precision or self._options.precision, seen or feeds)
         engine = BuiltEngine(segment, planner.variants(), seen)
-        if self._options.verify:
-            verifier, tolerance = Verifier(segment, feeds, seen), self._tolerance(segment)
+        verifier = Verifier(segment, feeds, seen) if self._options.verify else None
+        if verifier:
+            tolerance = self._tolerance(segment)
 
             def measured(candidate: Sequence[Variant]) -> BuiltEngine | None:
                 """The engine, if it is within the tolerance."""
@@ -102,9 +104,33 @@ class Compiler:
             engine.verified_on = None if engine.error is None else "gpu" if verifier.on_gpu else "reference executor"
             engine.notes += verifier.notes
         engine.notes += planner.notes
+        if precision is None:  # Not while looking for a fault.
+            engine = self._with_exact_shapes(engine, seen, seen or feeds * bool(self._inputs.ranges), verifier)
         engine.build()
+        engine.entry.tolerance = self._tolerance(segment)
         engine.entry.build_at_runtime = self._options.build_at_runtime
         engine.entry.max_runtime_plans = self._options.max_runtime_plans
+        return engine
+
+    def _with_exact_shapes(
+        self, ranged: BuiltEngine, seen: Sequence[Arrays], typical: Sequence[Arrays], verifier: Verifier | None
+    ) -> BuiltEngine:
+        """The engine with profiles for its typical shapes, if that builds and agrees. Otherwise as it is."""
+        engine = BuiltEngine(ranged.segment, ranged.variants, seen)
+        if not add_exact_shapes(engine, typical):
+            return ranged
+        self._step("Building for the typical shapes")
+        engine.error, engine.verified_on, engine.notes = ranged.error, ranged.verified_on, ranged.notes
+        try:
+            engine.build()
+            if verifier and verifier.on_gpu and ranged.error is not None:
+                tolerance = self._tolerance(ranged.segment)
+                engine.error = max(ranged.error, verifier.error(engine, tolerance, "at once") or 0)
+                if engine.error > tolerance:
+                    raise _Disagrees(f"they differ from TensorFlow by {engine.error:.2g}")
+        except (BuildError, _Disagrees, Fallback) as failure:
+            ranged.notes.append(f"it has no profiles for the typical shapes: {_reason(failure)}")
+            return ranged
         return engine
 
     def _tolerance(self, segment: Segment) -> float:

@@ -90,6 +90,16 @@ class Plan:
     guarded: bool  # Whether there is an output GUARD_NAME, which is false when TensorFlow must answer.
     has_control_flow: bool = False
     asset: Asset | None = None
+    # Input shapes with a profile of their own, after `profiles`. TensorRT compiles those as static, which is faster.
+    exact_shapes: list[list[list[int]]] = field(default_factory=list)
+
+    @property
+    def built_profiles(self) -> list[Profile]:
+        return [*self.profiles, *(Profile(list(map(ShapeRange, shapes)), []) for shapes in self.exact_shapes)]
+
+    def best_profile(self, shapes: Sequence[Sequence[int]], covering: int) -> int:
+        listed = list(map(list, shapes))
+        return len(self.profiles) + self.exact_shapes.index(listed) if listed in self.exact_shapes else covering
 
 
 @dataclass
@@ -108,6 +118,7 @@ class EngineEntry:
     weights: Asset | None = None
     build_at_runtime: bool = False
     max_runtime_plans: int = 4
+    tolerance: float = 0.005  # What a plan that is built at run time must meet.
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> EngineEntry:

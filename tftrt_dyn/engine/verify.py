@@ -18,7 +18,7 @@ from tftrt_dyn.graph.oracle import oracle
 from tftrt_dyn.graph.saved_model import summary
 from tftrt_dyn.graph.segment import Segment
 from tftrt_dyn.runtime import cuda
-from tftrt_dyn.runtime.gpu import GpuExecutor
+from tftrt_dyn.runtime.gpu import GpuExecutor, Records
 
 _SMALLEST_SCALE = 1e-6  # Outputs smaller than this are rounding noise around zero.
 
@@ -61,22 +61,22 @@ class Verifier:
         if feeds and not self._feeds:
             self.notes.append(f"not verified, as TensorFlow does not run its test inputs on the CPU: {failure}")
 
-    def error(self, engine: BuiltEngine, tolerance: float) -> float | None:
+    def error(self, engine: BuiltEngine, tolerance: float, records: Records = "never") -> float | None:
         """None if there is nothing to compare. Builds `engine` if that is needed to run it."""
-        answers = self._answers(engine)
+        answers = self._answers(engine, records)
         compared = [(got, wanted) for got, wanted in zip(answers, self._wanted, strict=True) if got is not None]
         if not compared:
             return None
         error = relative_error(*zip(*compared, strict=True))
         return min(error, self._error_at_decisions(engine)) if error > tolerance else error
 
-    def _answers(self, engine: BuiltEngine) -> list[Arrays | None]:
+    def _answers(self, engine: BuiltEngine, records: Records = "never") -> list[Arrays | None]:
         """None stands for a call that the engine rightly leaves to TensorFlow."""
         executors = None
         if self.on_gpu:
             engine.build()
             try:
-                executors = engine.gpu_executors()
+                executors = engine.gpu_executors(records)
             except Fallback as fallback:
                 self.on_gpu = False
                 self.notes.append(f"this GPU does not run it: {fallback}")

@@ -52,7 +52,7 @@ class Reduction(Elementwise):
         return self.emit(layer, x.shape)
 
     def normalise(self, x: Value, scale: Value, shift: Value, epsilon: float) -> Value:
-        """Layer normalisation over the last axis."""
+        """Layer normalisation over the last axis. TensorRT computes the statistics in float32."""
         self.along(x.shape[-1:])
         tensors = [self.tensor(self.with_rank(each, x.rank)) for each in (x, scale, shift)]
         layer = self.backend.add_normalization(self.definition)(*tensors, 1 << (x.rank - 1))

@@ -19,12 +19,20 @@ from tftrt_dyn.network.window import Window
 Coordinates = Literal["ASYMMETRIC", "ALIGN_CORNERS", "HALF_PIXEL"]
 
 
+def _is_thin_stem(x: Value, kernel: Value, window: Window, groups: int) -> bool:
+    """A large strided window over an image's few channels, which leaves most of each tensor core idle."""
+    is_plain = x.rank == 4 and groups == 1 and kernel.is_constant and max(window.dilations) == 1
+    return is_plain and x.shape[1] in (1, 2, 3, 4) and min(window.strides) > 1 and min(window.size) >= 4
+
+
 class Spatial(Products):
     def convolution(self, x: Value, kernel: Value, window: Window, groups: int = 1) -> Value:
         """`kernel` is [output channels, input channels of a group, *window.size]."""
         x = self._with_channels(x, kernel.static_dim(1, "the kernel's shape") * groups)
         maps = kernel.static_dim(0, "the kernel's shape")
         shape = [x.shape[0], maps, *window.positions(x.shape[2:])]
+        if _is_thin_stem(x, kernel, window, groups):
+            x, kernel, window = self._strides_as_channels(x, kernel, window)
         x, window = self._padded(x, window, 0.0)
 
         def convolve(x: Value, kernel: Value) -> Value:
@@ -92,6 +100,27 @@ class Spatial(Products):
             layer.selector_for_single_pixel = self.trt.ResizeSelector.UPPER
         self.set_dims(layer, "shape", 1, [*x.shape[:2], *sizes])
         return self.emit(layer, [*x.shape[:2], *sizes])
+
+    def _strides_as_channels(self, x: Value, kernel: Value, window: Window) -> tuple[Value, Value, Window]:
+        """The same convolution at stride 1, on cells of one stride each."""
+        taps = [-(-size // stride) for size, stride in zip(window.size, window.strides, strict=True)]
+        cells = [count + tap - 1 for count, tap in zip(window.positions(x.shape[2:]), taps, strict=True)]
+        down, across = window.strides
+        self.along(x.shape[2:])
+
+        def folded(y: Value, starts: Sequence[Dim], rows: Dim, columns: Dim) -> Value:
+            count, channels = y.shape[:2]
+            y = self.slice(y, [0, 0, *starts], [count, channels, rows * down, columns * across], mode="FILL")
+            y = self.reshape(self.move_axis(y, 1, -1), [count, rows, down, columns, across * channels])
+            y = self.reshape(self.transpose(y, [0, 1, 3, 2, 4]), [count, rows, columns, down * across * channels])
+            return self.move_axis(y, -1, 1)
+
+        margins = [
+            (0, tap * stride - size) for tap, stride, size in zip(taps, window.strides, window.size, strict=True)
+        ]
+        whole = self.constant(np.pad(kernel.as_constant("the kernel"), [(0, 0), (0, 0), *margins]))
+        starts = [-before for before, _ in window.amounts(x.shape[2:])]
+        return folded(x, starts, *cells), folded(whole, [0, 0], *taps), Window(taps, [1, 1], [1, 1], [(0, 0)] * 2)
 
     def _with_channels(self, x: Value, channels: int) -> Value:
         """TensorRT must know the channel count. The reshape fails at run time if the input has another."""

@@ -40,9 +40,7 @@ class Binding(NamedTuple):
 class Context:
     def __init__(self, plan: LoadedPlan, profile: int, stream: int, specialise: bool) -> None:
         self._plan = plan
-        self._trt, self._config = plan.create_context(specialise)
-        if profile:
-            self._trt.set_optimization_profile_async(profile, stream)
+        self._trt, self._config = plan.create_context(profile, stream, specialise)
         self._bound: object = None
         self._binding = Binding([], [], 0, 0, 0)
         self._shape_values: dict[int, np.ndarray] = {}

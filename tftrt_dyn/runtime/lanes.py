@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from typing import Any
 
 from cuda.bindings import driver
 
@@ -16,7 +17,7 @@ from tftrt_dyn.runtime.loaded_plan import LoadedPlan
 
 
 class Lane:
-    """`start` queues a call's work, and `finish` hands over its outputs. Calls on host tensors overlap between.
+    """A call is `stage`d, `start`ed and `finish`ed in separate steps, so that the parts of a batch overlap.
 
     A lane serves either host tensors, on a stream of its own, or the GPU tensors of one TensorFlow stream.
     """
@@ -28,6 +29,7 @@ class Lane:
         self._guarded = plan.plan.guarded
         self._device, self._pinned = Buffer(), Buffer(pinned=True)
         self._graph = None
+        self._staged: list[staging.Piece] = []
         self._pointed: Binding | None = None
         self._results: list[tuple[int, int, int]] = []  # What `finish` copies: to where, from where, how much.
         try:
@@ -49,7 +51,8 @@ class Lane:
         binding = self._bind_to_own_memory(call, values, stream)
         if not self._context.is_capturable(stream):
             raise Fallback("not_capturable", "it needs the host while it runs")
-        staging.upload(call, binding, self._pinned.reserve(binding.total_bytes), self._device.address, stream)
+        self._begin_copies(call, binding)
+        self._upload(stream)
         self._context.enqueue(stream)
         check(driver.cuStreamSynchronize(stream))
         check(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
@@ -62,6 +65,10 @@ class Lane:
         check(driver.cuGraphDestroy(graph))
         check(driver.cuGraphUpload(self._graph, stream))
         check(driver.cuStreamSynchronize(stream))
+
+    def stage(self, call: Call, values: tuple[Shape, ...]) -> None:
+        if call.stream is None:
+            self._begin_copies(call, self._bind_to_own_memory(call, values, self._stream))
 
     def start(self, call: Call, values: tuple[Shape, ...]) -> None:
         if call.stream is None:
@@ -76,8 +83,8 @@ class Lane:
             check(driver.cuStreamSynchronize(self._cuda_stream))
         if self._guarded and not ctypes.c_bool.from_address(self._guard).value:
             raise GuardFailed
-        for copy in self._results if call.stream is None else ():
-            staging.copy(*copy)
+        for piece in [piece for copy in self._results for piece in staging.begin_copy(*copy)]:
+            piece.wait()
         for index in self._context.late_outputs:
             address, shape, size = self._context.late_output(index)
             self._copy(call.allocate(index, shape), address, size)  # To pageable memory, this returns when done.
@@ -91,6 +98,18 @@ class Lane:
             self._pointed = binding
         return binding
 
+    def _begin_copies(self, call: Call, binding: Binding) -> None:
+        pinned, self._staged = self._pinned.reserve(binding.total_bytes), []
+        for slot in binding.inputs:
+            self._staged += staging.begin_copy(pinned + slot.offset, call.pointers[slot.position], slot.size)
+
+    def _upload(self, stream: Any) -> None:
+        """Each piece goes on to the GPU as soon as it is in pinned memory."""
+        shift = self._device.address - self._pinned.address
+        for piece in self._staged:
+            piece.wait()
+            check(driver.cuMemcpyHtoDAsync(piece.to + shift, piece.to, piece.size, stream))
+
     def _launch(self) -> None:
         if self._graph:
             check(driver.cuGraphLaunch(self._graph, self._cuda_stream))
@@ -99,8 +118,8 @@ class Lane:
 
     def _start_from_host(self, call: Call, values: tuple[Shape, ...]) -> None:
         binding = self._bind_to_own_memory(call, values, self._stream)
-        pinned, device, split = self._pinned.reserve(binding.total_bytes), self._device.address, binding.input_bytes
-        staging.upload(call, binding, pinned, device, self._cuda_stream)
+        pinned, device, split = self._pinned.address, self._device.address, binding.input_bytes
+        self._upload(self._cuda_stream)
         self._launch()
         check(driver.cuMemcpyDtoHAsync(pinned + split, device + split, binding.total_bytes - split, self._cuda_stream))
         outputs = self._without_guard(binding.outputs)
@@ -158,6 +177,8 @@ class Lane:
 
     def drain(self) -> None:
         """Wait out whatever a failed call has queued, before its tensors go away."""
+        for piece in self._staged:
+            piece.wait()
         driver.cuStreamSynchronize(self._cuda_stream)
 
     def close(self) -> None:

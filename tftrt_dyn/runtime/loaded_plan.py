@@ -35,7 +35,7 @@ class LoadedPlan:
         self.outputs = [(output_name(index), dtype) for index, dtype in enumerate(entry.output_dtypes)]
         self.outputs += [(GUARD_NAME, "bool")] * plan.guarded
         self._cache_key = f"{plan.asset} {here} {cuda.compute_capability(device)} {cuda.driver.cuDriverGetVersion()}"
-        self._general_kernels = disk_cache.read(self._cache_key)
+        self._general_kernels: dict[int, bytes] = {}  # By profile.
         self._specialised_kernels: Any = None
         self._saved_size = 0
         self._creating = threading.Lock()
@@ -43,7 +43,7 @@ class LoadedPlan:
     def reads_on_host(self, index: int) -> bool:
         return self.engine.get_tensor_location(input_name(index)).name == "HOST"
 
-    def create_context(self, specialise: bool) -> tuple[Any, Any]:
+    def create_context(self, profile: int, stream: int, specialise: bool) -> tuple[Any, Any]:
         """A context, and what must outlive it. Only one thread at a time may make or run those that specialise.
 
         TensorRT-RTX crashes if a context runs while another compiles into its cache, so the others get copies.
@@ -52,21 +52,24 @@ class LoadedPlan:
             if self._specialised_kernels is None:
                 saved = disk_cache.read(self._cache_key + " specialised")
                 self._saved_size = len(saved)
-                self._specialised_kernels = self.backend.create_kernel_cache(
-                    self.engine, saved or self._general_kernels
-                )
-            return self._context_with(self._specialised_kernels, specialise)
+                self._specialised_kernels = self.backend.create_kernel_cache(self.engine, saved or self._general(0))
+            return self._context_with(self._specialised_kernels, profile, stream, specialise)
         with self._creating:
-            kernels = self.backend.create_kernel_cache(self.engine, self._general_kernels)
-            created = self._context_with(kernels, specialise)
-            if kernels is not None and not self._general_kernels:
-                self._general_kernels = bytes(memoryview(kernels.serialize()))
-                disk_cache.write(self._cache_key, self._general_kernels)
+            kernels = self.backend.create_kernel_cache(self.engine, self._general(profile))
+            created = self._context_with(kernels, profile, stream, specialise)
+            if kernels is not None and not self._general(profile):
+                self._general_kernels[profile] = bytes(memoryview(kernels.serialize()))
+                disk_cache.write(f"{self._cache_key} {profile}", self._general_kernels[profile])
             return created
 
-    def _context_with(self, kernels: Any, specialise: bool) -> tuple[Any, Any]:
+    def _general(self, profile: int) -> bytes:
+        if profile not in self._general_kernels:
+            self._general_kernels.setdefault(profile, disk_cache.read(f"{self._cache_key} {profile}"))
+        return self._general_kernels[profile]
+
+    def _context_with(self, kernels: Any, profile: int, stream: int, specialise: bool) -> tuple[Any, Any]:
         context, config = self.backend.create_context(self.engine, kernels, specialise)
-        if context is None:
+        if context is None or (profile and not context.set_optimization_profile_async(profile, stream)):
             raise self._failure()
         return context, (config, kernels)
 

@@ -10,7 +10,9 @@ from tftrt_dyn.graph.fusions.attention import fuse_attention
 from tftrt_dyn.graph.fusions.batch_norm import fold_batch_norms
 from tftrt_dyn.graph.fusions.dilation import fuse_dilation
 from tftrt_dyn.graph.fusions.gelu import fuse_gelu
+from tftrt_dyn.graph.fusions.heads import fuse_head_projections
 from tftrt_dyn.graph.fusions.layer_norm import fuse_layer_norms
+from tftrt_dyn.graph.fusions.padding import fold_padding
 from tftrt_dyn.graph.fusions.tensordot import fuse_tensordot
 from tftrt_dyn.graph.ir import Graph
 
@@ -19,6 +21,8 @@ PASSES: list[Callable[[Graph], None]] = [
     fuse_gelu,
     fuse_attention,
     fuse_tensordot,
+    fuse_head_projections,
+    fold_padding,
     fold_batch_norms,
     fuse_dilation,
 ]
