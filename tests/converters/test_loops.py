@@ -78,6 +78,13 @@ def test_variables_read_each_other(mode):
     check_converter(function, COUNTED, mode)
 
 
+def test_a_variable_that_starts_as_a_transposition():
+    def function(x):
+        return repeat(6, lambda _, y: tf.cumsum(y, 1) / 2, tf.transpose(x)), tf.sort(x, 0)  # Long sorts are loops.
+
+    check_converter(function, [normal(6, 3), normal(4, 1)])
+
+
 def test_variables_that_trade_places_are_refused():
     def function(x, n):
         return tf.while_loop(lambda i, *_: i < n, lambda i, a, b: (i + 1, b, a), (0, x, x * 2))[1:]

@@ -22,7 +22,11 @@ class Loop:
     def carry(self, initial: Value) -> Value:
         """A variable of the loop, as an iteration finds it."""
         stored = self._stored(initial)
-        layer = self._loop.add_recurrence(self._net.tensor(stored))
+        tensor = self._net.tensor(stored)
+        if stored.view:  # The build can fail if a variable starts as a transposition. This makes a plain tensor of it.
+            same = self._net.definition.add_elementwise(tensor, tensor, self._net.trt.ElementWiseOperation.MAX)
+            tensor = same.get_output(0)
+        layer = self._loop.add_recurrence(tensor)
         held = self._net.enter(self._scope, layer, stored.shape)
         state = self._restored(held, initial)
         self._recurrences[state] = layer, held
