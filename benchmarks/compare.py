@@ -23,10 +23,10 @@ import numpy as np
 from absl import app, flags
 
 import tftrt_dyn
-from benchmarks import timing
 from benchmarks.contenders import CONTENDERS
 from benchmarks.table import markdown_tables
 from benchmarks.workloads import WORKLOADS
+from tftrt_dyn import timing
 from tftrt_dyn.engine.verify import relative_error
 
 _MODELS = flags.DEFINE_list("models", list(WORKLOADS), "Which models to time.")

@@ -45,7 +45,7 @@ def cpu_session(graph: tf.Graph) -> Any:
 
 class SavedModel:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = _locate(path)
+        self.path = locate(path)
         try:
             self.proto = loader_impl.parse_saved_model(os.fspath(self.path))
         except (OSError, UnicodeError) as error:
@@ -107,7 +107,7 @@ class SavedModel:
         return found | {name: np.asarray(values[name], read.dtype.as_numpy_dtype) for name, read in wanted.items()}
 
 
-def _locate(given: str | os.PathLike[str]) -> Path:
+def locate(given: str | os.PathLike[str]) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise ConversionError(
             f"Expected the path of a SavedModel, got a {type(given).__name__}. Save the model first "

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-import tftrt_dyn
+from tftrt_dyn.runtime.background import wait_until_idle
 
 WARM_UP_CALLS, TIMED_CALLS = 10, 40
 
@@ -32,7 +32,7 @@ def milliseconds(function: Any, tensors: Mapping[str, tf.Tensor]) -> float:
 def warm_up(function: Any, inputs: Sequence[Mapping[str, tf.Tensor]]) -> None:
     for index in range(WARM_UP_CALLS):
         call(function, inputs[index % len(inputs)])
-    tftrt_dyn.wait_until_idle()
+    wait_until_idle()
 
 
 def median_milliseconds(function: Any, inputs: Sequence[Mapping[str, tf.Tensor]], calls: int = TIMED_CALLS) -> float:
