@@ -1,5 +1,6 @@
 """Convert TensorFlow SavedModels to run on TensorRT, with dynamic shapes. Importing this registers the engine op."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from tftrt_dyn.options import ShapeRange, ValueRange
 from tftrt_dyn.runtime import op
 from tftrt_dyn.runtime.background import wait_until_idle
 from tftrt_dyn.runtime.engine import set_strict, stats
+from tftrt_dyn.runtime.settings import settings
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,11 +31,18 @@ __all__ = [
 if hasattr(sys, "tftrt_dyn_in_cpp_host"):
     op.register(None)
 else:
+    # TensorFlow reads its log level as it loads, which is before the command line's own code can run.
+    if sys.orig_argv[1:3] == ["-m", __name__] or Path(sys.argv[0]).name == "tftrt-dyn":
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
     import tensorflow as tf
 
     op.register(str(Path(tf.sysconfig.get_lib(), "libtensorflow_framework.so.2")))
 
     from tftrt_dyn import testing
+    from tftrt_dyn.engine.rebuild import rebuild
     from tftrt_dyn.network import register_converter
     from tftrt_dyn.pipeline import analyze, convert
     from tftrt_dyn.report import Report
+
+    settings.build = rebuild

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import importlib.util
 import os
@@ -61,10 +60,13 @@ class Backend:
                     errors.append((threading.get_ident(), message))
 
         self.logger = Logger()
+        self._builders: dict[int, Any] = {}
 
-    @functools.cached_property
+    @property
     def builder(self) -> Any:
-        return self.trt.Builder(self.logger)
+        """This thread's own: a builder is for one thread at a time, and loaded models build in the background."""
+        thread = threading.get_ident()
+        return self._builders.get(thread) or self._builders.setdefault(thread, self.trt.Builder(self.logger))
 
     @property
     def has_int8_convolution(self) -> bool:
@@ -117,22 +119,28 @@ class Backend:
 
     def create_context(self, engine: Any, kernel_cache: Any | None, specialise: bool) -> tuple[Any, Any]:
         """A context whose memory the caller provides, and the config that must outlive it."""
+        allocation = self.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        if not self.is_rtx:  # TensorRT 10.10 has no runtime config.
+            return engine.create_execution_context(allocation), None
         config = engine.create_runtime_config()
-        config.set_execution_context_allocation_strategy(self.trt.ExecutionContextAllocationStrategy.USER_MANAGED)
-        if self.is_rtx:
-            # LAZY, the default, stalls a call for up to 500 ms on a new shape.
-            strategy = self.trt.DynamicShapesKernelSpecializationStrategy
-            config.dynamic_shapes_kernel_specialization_strategy = strategy.EAGER if specialise else strategy.NONE
-            config.set_runtime_cache(kernel_cache)
+        config.set_execution_context_allocation_strategy(allocation)
+        # LAZY, the default, stalls a call for up to 500 ms on a new shape.
+        strategy = self.trt.DynamicShapesKernelSpecializationStrategy
+        config.dynamic_shapes_kernel_specialization_strategy = strategy.EAGER if specialise else strategy.NONE
+        config.set_runtime_cache(kernel_cache)
         return engine.create_execution_context(config), config
 
     def is_capturable(self, context: Any, stream: int, has_control_flow: bool) -> bool:
         """Whether a run needs nothing from the host, so that a CUDA graph can replay it."""
         return context.is_stream_capturable(stream) if self.is_rtx else not has_control_flow
 
+    def refuses_to_build(self, error: str) -> bool:
+        """Whether a build failed because of the GPU, so that no other network would build either."""
+        return "is not supported by this TensorRT release" in error and cuda.device_count() > 0
+
     def explain_refusal(self, error: str, device: int = 0) -> str:
         """What to do when a plan does not build or load on this GPU."""
-        if not re.search(r"compute capability|\bsm_?\d|unsupported (gpu|device)", error, re.IGNORECASE):
+        if not re.search(r"compute capabilit|\bsm(\b|_?\d)|unsupported (gpu|device)", error, re.IGNORECASE):
             return error
         remedy = "tensorrt>=10.10 (the [tensorrt] extra)" if self.is_rtx else "a tensorrt release that lists it"
         capability = "{}.{}".format(*cuda.compute_capability(device))

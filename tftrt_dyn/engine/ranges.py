@@ -17,7 +17,7 @@ from tftrt_dyn.options import Options, Range, ShapeRange, ValueRange
 Feed = Mapping[str, np.ndarray]
 Numbers = tuple[int, ...]
 
-_LARGEST_TENSOR = 2**31 - 1  # Elements; many of TensorRT's kernels index with 32 bits.
+LARGEST_TENSOR = 2**31 - 1  # Elements; many of TensorRT's kernels index with 32 bits.
 _SMALL_SIZES = (1, 2, 4, 8, 16, 32, 64, 96, 128, 224, 256, 512)
 _TYPICAL_SIZES = (128, 256, 64, 32, 512, 16, 8, 4, 2, 1, 299, 384, 1024, 3, 0)
 _LARGE_SIZES = (4096, 2048, 1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
@@ -127,11 +127,11 @@ class RangeFinder:
         least = self._options.max_batch_size or max(batch, _LEAST_LARGE_BATCH)
         for size in _LARGE_SIZES:
             point = self._probe(candidate(least, size), max(size, opt.guess))
-            if point and point.survey.largest_tensor <= _LARGEST_TENSOR:
+            if point and point.survey.largest_tensor <= LARGEST_TENSOR:
                 for rows in _halves(wanted, least):
-                    if point.survey.largest_tensor * rows // least <= _LARGEST_TENSOR:
+                    if point.survey.largest_tensor * rows // least <= LARGEST_TENSOR:
                         wider = self._probe(candidate(rows, size), point.guess)
-                        if wider and wider.survey.largest_tensor <= _LARGEST_TENSOR:
+                        if wider and wider.survey.largest_tensor <= LARGEST_TENSOR:
                             return wider
                 return point
         return self._require([self._override(each, given, "max") for each in (high, opt[:2])], [opt.guess], "max")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import itertools
 import sys
@@ -9,7 +10,7 @@ from ctypes import CFUNCTYPE, c_void_p
 from typing import Any, NamedTuple
 
 from tftrt_dyn.errors import Fallback
-from tftrt_dyn.runtime import c_api
+from tftrt_dyn.runtime import c_api, shutdown
 from tftrt_dyn.runtime.c_api import CApi
 from tftrt_dyn.runtime.kernels import EngineKernel, Kernel, WeightsKernel
 
@@ -68,6 +69,7 @@ def register(library: str | None) -> None:
     api = sys.tftrt_dyn_registered = CApi(library)  # type: ignore[attr-defined]
     for op in _OPS:
         define(api, op)
+    atexit.register(shutdown.at_exit)
 
 
 def define(api: CApi, op: OpDefinition) -> None:
@@ -90,7 +92,7 @@ def define(api: CApi, op: OpDefinition) -> None:
 
 
 def _callbacks(api: CApi, op: OpDefinition, on_gpu: bool) -> list[Any]:
-    lib, is_finalizing = api.lib, sys.is_finalizing
+    lib, running, exiting = api.lib, shutdown.running, shutdown.exiting
     kernels: dict[int, Kernel] = {}
     handles = itertools.count(1)
 
@@ -112,15 +114,19 @@ def _callbacks(api: CApi, op: OpDefinition, on_gpu: bool) -> list[Any]:
         return handle
 
     def compute(handle: int, context: int) -> None:
+        running.add(context)
         status = lib.TF_NewStatus()
         try:
+            if exiting:
+                shutdown.park(context)
             kernels[handle].compute(context, status)
         except BaseException as error:
             fail(lib.TF_OpKernelContext_Failure, context, status, error)
         lib.TF_DeleteStatus(status)
+        running.discard(context)
 
     def delete(handle: int) -> None:
-        if (kernel := kernels.pop(handle, None)) and not is_finalizing():
+        if (kernel := kernels.pop(handle, None)) and not exiting:
             kernel.close()
 
     callbacks = [

@@ -34,7 +34,7 @@ class Router:
         self._entry, self._executor_for = entry, executor_for
         self._shape_inputs = entry.shape_inputs
         self._pessimism = 0
-        self._route = functools.lru_cache(4096)(functools.partial(_find_route, entry, self._shape_inputs))
+        self._route = functools.lru_cache(4096)(functools.partial(find_route, entry, self._shape_inputs))
 
     def values(self, call: Call) -> tuple[Shape, ...]:
         """The contents of the inputs that are shapes."""
@@ -63,7 +63,7 @@ class Router:
             executor.execute(part, route.profile, values)
 
 
-def _find_route(
+def find_route(
     entry: EngineEntry, shape_inputs: list[int], shapes: tuple[Shape, ...], values: tuple[Shape, ...]
 ) -> Route:
     by_input = dict(zip(shape_inputs, values, strict=True))

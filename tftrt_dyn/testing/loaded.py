@@ -9,7 +9,7 @@ from pathlib import Path
 from tftrt_dyn.engine.assemble import Assembly
 from tftrt_dyn.engine.manifest import EngineEntry
 from tftrt_dyn.graph.stored import read_segment
-from tftrt_dyn.runtime.engine import settings
+from tftrt_dyn.runtime.settings import settings
 from tftrt_dyn.testing.executor import ReferenceExecutor
 
 
