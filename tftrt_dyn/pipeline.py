@@ -24,7 +24,7 @@ from tftrt_dyn.graph.units import Unit, read_units
 from tftrt_dyn.options import Options
 from tftrt_dyn.output import check_destination, publish, staging_folder
 from tftrt_dyn.report import Report
-from tftrt_dyn.samples import read_ranges, read_samples
+from tftrt_dyn.samples import Feed, Signatures, read_ranges, read_samples
 from tftrt_dyn.write import write_model
 
 PathLike = str | os.PathLike[str]
@@ -44,7 +44,7 @@ def convert(
     """Write a copy of the SavedModel `source` whose segments run as TensorRT engines. See docs/api.md."""
     settings, model = Options.named(options), SavedModel(source)
     target = check_destination(model.path, destination, overwrite)
-    with staging_folder(target.parent) as folder, _progress(settings) as step:
+    with staging_folder(target.parent) as folder, progress_steps(settings) as step:
         report, engines = compile_model(model, samples, shapes, signatures, settings, step)
         step("Writing the model")
         write_model(model, engines, folder)
@@ -62,7 +62,7 @@ def analyze(
 ) -> Report:
     """The report that `convert` would give if every plan built and agreed. Nothing is built or written."""
     settings, model = Options.named(options), SavedModel(source)
-    with _progress(settings) as step:
+    with progress_steps(settings) as step:
         return compile_model(model, samples, shapes, signatures, settings, step, build=False)[0]
 
 
@@ -74,6 +74,7 @@ def compile_model(
     options: Options,
     step: Callable[[str], None] = lambda _: None,
     build: bool = True,
+    on_inputs: Callable[[list[Unit], Signatures, dict[str, list[Feed]]], None] = lambda *_: None,
 ) -> tuple[Report, dict[Unit, list[BuiltEngine]]]:
     started = time.perf_counter()
     keys = list(model.signatures if signatures is None else [signatures] if isinstance(signatures, str) else signatures)
@@ -87,6 +88,7 @@ def compile_model(
         for key, signature in unit.signatures.items()
     }
     feeds, ranges = read_samples(samples, specs), read_ranges(shapes, specs)
+    on_inputs(units, specs, feeds)
 
     library = backend.get()
     report = Report({}, options.mode, options.precision, f"{library.name} {library.version}")
@@ -116,7 +118,7 @@ def compile_model(
 
 
 @contextlib.contextmanager
-def _progress(options: Options) -> Iterator[Callable[[str], None]]:
+def progress_steps(options: Options) -> Iterator[Callable[[str], None]]:
     console, started = Console(stderr=True, quiet=not options.progress, markup=False), time.perf_counter()
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
