@@ -199,3 +199,38 @@ def test_a_cache_that_cannot_be_written_costs_no_engine(path, cache):
     insist(model, 5, 4)
     check(model, feed(5, 4))
     assert counters(path) == (1, {"out_of_range": 3})
+
+
+def test_both_plans_of_a_pair_are_built_and_checked_where_they_decide(tmp_path):
+    def function(boxes, scores):
+        return {"kept": tf.image.non_max_suppression(boxes, scores * 2, 4)}
+
+    def detections(count):
+        rng = np.random.default_rng(count)
+        corners = rng.random((count, 2), np.float32)
+        return {"boxes": np.hstack([corners, corners + 0.5]), "scores": rng.permutation(count).astype(np.float32)}
+
+    source = save(function, tmp_path / "source", boxes=tf.TensorSpec([None, 4]), scores=tf.TensorSpec([None]))
+    path = tiny.convert(
+        source, tmp_path / "out", mode="explicit_batch", samples=[detections(40)], build_at_runtime=True
+    )
+    files = list(path.glob("assets/*.plan"))
+    for file in files:
+        file.unlink()
+    model = load(path)
+    for count in (40, 40, 50, 50, 50, 50):
+        np.testing.assert_array_equal(call(model, detections(count))["kept"], function(**detections(count))["kept"])
+        tftrt_dyn.wait_until_idle()
+    assert len(files) == 2 and counters(path) == (2, {"damaged": 1, "out_of_range": 3})
+
+
+def test_a_new_plan_keeps_the_precision_and_the_tolerance_of_the_conversion(source, tmp_path, monkeypatch):
+    options = {"precision": "fp16", "tolerance": 0.3, "samples": [feed()], "mode": "explicit_batch"}
+    path = tiny.convert(source, tmp_path / "out", build_at_runtime=True, **options)
+    recipes, build_plan = [], built.build_plan
+    monkeypatch.setattr(built, "build_plan", lambda *given: recipes.append(given[0].recipe) or build_plan(*given))
+    monkeypatch.setattr(verify, "relative_error", lambda *_: 0.2)
+    model = load(path)
+    insist(model, 1, 3)
+    check(model, feed(1, 3))
+    assert counters(path) == (1, {"out_of_range": 3}) and set(recipes[0].reduced.values()) == {"float16"}

@@ -10,7 +10,8 @@ from typing import Generic, TypeVar
 
 from tftrt_dyn.errors import Fallback
 
-Key, Made = TypeVar("Key"), TypeVar("Made")
+Key = TypeVar("Key")
+Made = TypeVar("Made")
 RETRY_SECONDS = 10  # After running out of memory.
 
 
