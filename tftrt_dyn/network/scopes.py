@@ -7,7 +7,7 @@ import functools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims
@@ -18,7 +18,8 @@ from tftrt_dyn.network.reduction import Reduction
 from tftrt_dyn.network.value import Value
 
 
-class Counter(NamedTuple):
+@dataclass
+class Counter:
     """A counted loop's index, as a tensor and as a dim that is less than `count`."""
 
     index: Value
