@@ -18,6 +18,8 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def check_destination(source: Path, given: str | os.PathLike[str], overwrite: bool) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise ConversionError(f"The output must be the path of a folder to write, not a {type(given).__name__}.")
     destination = Path(given).expanduser().resolve()
     if destination.is_relative_to(source.resolve()) or source.resolve().is_relative_to(destination):
         raise ConversionError(f"The output {given} overlaps the source {source}, which is never changed. Pick another.")
@@ -33,8 +35,9 @@ def check_destination(source: Path, given: str | os.PathLike[str], overwrite: bo
 
 @contextlib.contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
-    """A hidden folder in `parent`, removed at the end unless it has been renamed."""
+    """A hidden folder in `parent`, removed at the end unless it has been renamed, as are parents made for nothing."""
     folder = parent / f".tftrt_dyn-{uuid.uuid4().hex}"
+    missing = [path for path in folder.parents if not os.path.lexists(path)]
     try:
         folder.mkdir(parents=True)
         yield folder
@@ -42,6 +45,9 @@ def staging_folder(parent: Path) -> Iterator[Path]:
         raise ConversionError(f"Cannot write the output in {parent}: {error}. Nothing was changed.") from error
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            for path in missing:
+                path.rmdir()
 
 
 def publish(folder: Path, destination: Path, overwrite: bool) -> None:

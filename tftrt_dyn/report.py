@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
 from rich import box
@@ -13,6 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from tftrt_dyn.options import Range
+
+WIDTH = 120
 
 
 @dataclass
@@ -61,6 +64,10 @@ class SignatureReport:
     ranges: list[dict[str, Range]]  # Of the signature's own inputs, for each profile.
     outputs: dict[str, TensorReport]
 
+    def sources(self) -> dict[str, list[str]]:
+        """What each engine and each native op reads."""
+        return {each.name: each.inputs for each in self.engines} | {each.name: each.inputs for each in self.native_ops}
+
 
 @dataclass
 class Report:
@@ -73,45 +80,53 @@ class Report:
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2)
 
-    def __str__(self) -> str:
-        console = Console(file=io.StringIO(), width=120, highlight=False, markup=False, emoji=False, color_system=None)
-        console.print(f"{self.precision}, {self.mode}, {self.backend}, {self.seconds:.1f} s")
-        shown: dict[str, list[str]] = {}
+    def distinct_signatures(self) -> dict[str, SignatureReport]:
+        """Signatures with the same report, as Keras exports them, appear once under their joined keys."""
+        keys: dict[str, list[str]] = {}
         for key, signature in self.signatures.items():
-            shown.setdefault(repr(signature), []).append(key)
-        for keys in shown.values():
-            _print_signature(console, ", ".join(keys), self.signatures[keys[0]])
-        return "\n".join(line.rstrip() for line in console.file.getvalue().splitlines())  # type: ignore[attr-defined]
+            keys.setdefault(repr(signature), []).append(key)
+        return {", ".join(same): self.signatures[same[0]] for same in keys.values()}
+
+    def to_table(self, width: int = WIDTH) -> str:
+        lines = [f"{self.precision}, {self.mode}, {self.backend}, {self.seconds:.1f} s"]
+        for title, signature in self.distinct_signatures().items():
+            lines += ["", *filter(None, _describe(title, signature, width))]
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.to_table()
 
 
-def _print_signature(console: Console, title: str, report: SignatureReport) -> None:
-    console.print(f"\n{title}: {len(report.engines)} engine(s), {len(report.native_ops)} node(s) left in TensorFlow")
-    console.print("outputs: " + ", ".join(f"{name} {tensor}" for name, tensor in report.outputs.items()))
+def format_table(titles: Sequence[str], rows: Sequence[Sequence[object]], width: int = WIDTH) -> str:
+    """Plain text, in which no cell is read as markup. Empty if there are no rows."""
+    if not rows:
+        return ""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in titles:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    text = io.StringIO()
+    Console(file=text, width=width, color_system=None, force_jupyter=False).print(table)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _describe(title: str, report: SignatureReport, width: int) -> Iterator[str]:
+    yield f"{title}: {len(report.engines)} engine(s), {len(report.native_ops)} node(s) left in TensorFlow"
+    yield "outputs: " + ", ".join(f"{name} {tensor}" for name, tensor in report.outputs.items())
     engines = [
         (
             engine.name,
-            str(engine.node_count),
+            engine.node_count,
             "\n".join(f"{name} {allowed}" for profile in engine.ranges for name, allowed in profile.items()),
             ", ".join(f"{len(nodes)} {dtype}" for dtype, nodes in engine.precisions.items()),
             "not measured" if engine.error is None else f"{engine.error:.1e} ({engine.verified_on})",
         )
         for engine in report.engines
     ]
-    _print_table(console, ("engine", "nodes", "input ranges", "heavy layers", "error"), engines)
-    for engine in report.engines:
-        for note in engine.notes:
-            console.print(f"{engine.name}: {note}")
+    yield format_table(("engine", "nodes", "input ranges", "heavy layers", "error"), engines, width)
+    yield from (f"{engine.name}: {note}" for engine in report.engines for note in engine.notes)
     groups = Counter((node.op, node.reason) for node in report.native_ops)
     example = {(node.op, node.reason): node.name for node in reversed(report.native_ops)}
-    native = [(op, str(count), example[op, reason], reason) for (op, reason), count in groups.most_common()]
-    _print_table(console, ("left in TensorFlow", "nodes", "first", "because"), native)
-
-
-def _print_table(console: Console, titles: tuple[str, ...], rows: list) -> None:
-    if rows:
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for title in titles:
-            table.add_column(title, overflow="fold")
-        for row in rows:
-            table.add_row(*map(Text, row))
-        console.print(table)
+    native = [(op, count, example[op, reason], reason) for (op, reason), count in groups.most_common()]
+    yield format_table(("left in TensorFlow", "nodes", "first", "because"), native, width)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ import tensorflow as tf
 
 from tftrt_dyn.errors import ConversionError
 from tftrt_dyn.graph.ir import Spec
+from tftrt_dyn.graph.ops import decode_shape
+from tftrt_dyn.graph.saved_model import SavedModel
 from tftrt_dyn.options import Range, ShapeRange, ValueRange
 
 Signatures = Mapping[str, Mapping[str, Spec]]  # Each signature's inputs, in positional order.
@@ -18,6 +21,18 @@ Feed = dict[str, np.ndarray]
 
 # Reading stops at either limit, so that an endless dataset is fine.
 MOST_SAMPLES, MOST_SAMPLE_BYTES = 1000, 4 << 30
+
+
+def declared_inputs(model: SavedModel) -> dict[str, dict[str, Spec]]:
+    """Each signature's inputs as its SignatureDef declares them, in alphabetical order."""
+    return {
+        key: {
+            name: Spec(tf.as_dtype(info.dtype).base_dtype, decode_shape(info.tensor_shape))
+            for name, info in sorted(signature.inputs.items())
+        }
+        for key, signature in model.signatures.items()
+        if all(info.name for info in signature.inputs.values())  # Sparse and ragged inputs have no one tensor.
+    }
 
 
 def read_samples(samples: Any, signatures: Signatures) -> dict[str, list[Feed]]:
@@ -47,6 +62,8 @@ def read_samples(samples: Any, signatures: Signatures) -> dict[str, list[Feed]]:
 
 
 def read_feed(feed: Any, inputs: Mapping[str, Spec]) -> Feed:
+    if isinstance(feed, tuple) and set(getattr(feed, "_fields", ())) == set(inputs):
+        feed = {name: getattr(feed, name) for name in inputs}
     if not isinstance(feed, Mapping):
         is_group = isinstance(feed, tuple | list) and (len(inputs) != 1 or any(map(_is_array, feed)))
         parts = feed if is_group else [feed]
@@ -105,11 +122,20 @@ def _is_array(item: Any) -> bool:
     return hasattr(item, "shape") and hasattr(item, "dtype")
 
 
+def _nesting(item: Any) -> int:
+    """The rank of an array that is written as plain lists, and otherwise 0."""
+    depth = 0
+    while isinstance(item, list) and item:
+        item, depth = item[0], depth + 1
+    return depth if isinstance(item, int | float | str | bytes) else 0
+
+
 def _feeds(given: Any, inputs: Mapping[str, Spec]) -> Iterable[Any]:
     if callable(given):
         return _feeds(given(), inputs)
     is_one_group = isinstance(given, tuple | list) and 1 < len(inputs) == len(given) and all(map(_is_array, given))
-    if isinstance(given, Mapping) or _is_array(given) or is_one_group:
+    is_one_array = [len(spec.shape or ()) for spec in inputs.values()] == [_nesting(given) or None]
+    if isinstance(given, Mapping) or _is_array(given) or is_one_group or is_one_array:
         return [given]
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise ConversionError(f"`samples` must be a feed or an iterable of feeds, not a {type(given).__name__}.")
@@ -122,6 +148,7 @@ def _read_array(name: str, given: Any, spec: Spec) -> np.ndarray:
         array = np.array(
             given.numpy() if isinstance(given, tf.Tensor) else given, object if spec.dtype == tf.string else None
         )
+        _check_kind(array, spec.dtype)
         with np.errstate(all="ignore"):
             typed = array.astype(spec.dtype.as_numpy_dtype, copy=False)
     except (TypeError, ValueError, OverflowError) as error:
@@ -132,6 +159,17 @@ def _read_array(name: str, given: Any, spec: Spec) -> np.ndarray:
     return typed
 
 
+def _check_kind(array: np.ndarray, dtype: tf.DType) -> None:
+    """numpy would turn None into NaN, parse text and drop imaginary parts."""
+    if array.dtype.kind in "OSU":
+        wanted = str | bytes if dtype == tf.string else numbers.Number
+        for item in array.flat:
+            if not isinstance(item, wanted):
+                raise TypeError(f"it holds a {type(item).__name__}")
+    elif array.dtype.kind == "c" and not dtype.is_complex:
+        raise TypeError(f"it is {array.dtype}")
+
+
 def _check_shape(name: str, shape: Sequence[int], spec: Spec) -> None:
     if spec.shape is not None and not tf.TensorShape(spec.shape).is_compatible_with(shape):
         hint = " Is the batch axis missing?" if len(shape) == len(spec.shape) - 1 else ""
@@ -139,12 +177,22 @@ def _check_shape(name: str, shape: Sequence[int], spec: Spec) -> None:
         raise ConversionError(f"{name!r} takes the shape {list(spec.shape)}{rank}, not {list(shape)}.{hint}")
 
 
+def _shape_range(given: Any) -> ShapeRange:
+    """From one shape, from its corners in order, or from a dict of them."""
+    if isinstance(given, Mapping):
+        if "min" not in given or not set(given) <= {"min", "opt", "max"}:
+            raise ConversionError(f"a dict takes min, and may take opt and max; got {list(given)}.")
+        return ShapeRange(**given)
+    given = given.tolist() if isinstance(given, np.ndarray) else given
+    is_corners = isinstance(given, tuple | list) and 0 < len(given) <= 3 and np.ndim(given[0]) == 1
+    return ShapeRange(*given) if is_corners else ShapeRange(given)
+
+
 def _read_range(name: str, given: Any, spec: Spec) -> Range:
-    if isinstance(given, Mapping) and set(given) <= {"min", "opt", "max"} and "min" in given:
-        given = ShapeRange(**given)
-    elif not isinstance(given, Range):
-        is_corners = isinstance(given, tuple | list) and 0 < len(given) <= 3 and np.ndim(given[0]) == 1
-        given = ShapeRange(*given) if is_corners else ShapeRange(given)
+    try:
+        given = given if isinstance(given, Range) else _shape_range(given)
+    except ConversionError as error:
+        raise ConversionError(f"The shapes for {name!r}: {error}") from None
     if not isinstance(given, ValueRange):
         for corner in (given.min, given.max):
             _check_shape(name, corner, spec)
