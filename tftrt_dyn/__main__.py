@@ -1,0 +1,4 @@
+from tftrt_dyn.cli import run
+
+if __name__ == "__main__":
+    run()
