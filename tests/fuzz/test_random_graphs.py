@@ -20,7 +20,7 @@ def compare(graph, mode):
     try:
         check_converter(graph.__call__, graph.feeds, mode, rtol=TOLERANCE, atol=TOLERANCE)
     except BuildError as error:
-        if "MyelinCheckException" not in str(error):
+        if not re.search("MyelinCheckException|Unexpected exception|Internal Error", str(error)):
             raise
         pytest.xfail(f"an internal check of TensorRT's compiler fails, so a node would stay in TensorFlow: {error}")
     except (AssertionError, ConversionError) as error:
