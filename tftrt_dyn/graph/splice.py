@@ -16,6 +16,7 @@ from tftrt_dyn.runtime.op import ENGINE_OP, WEIGHTS_OP
 
 MANIFEST = Ref("tftrt_dyn_manifest")  # The manifest's path. `pass_manifest` makes it an input of each graph.
 MANIFEST_SPEC = Spec(tf.string, ())
+_ANY_GPU = "/device:GPU:*"
 
 
 def splice_engines(graph: Graph, engines: Sequence[tuple[Segment, EngineEntry]]) -> None:
@@ -71,7 +72,7 @@ def _splice(segment: Segment, entry: EngineEntry, follows_input: bool) -> list[R
     # Not an If: on a GPU, that hands its branches int32 tensors in the wrong memory.
     own_ops = graph.copy()
     for node in own_ops.all_nodes() if follows_input else ():
-        node.device = node.device or "/device:GPU:*"
+        node.device = node.device or _ANY_GPU
     call = make_node(
         name + "/tensorflow",
         "StatefulPartitionedCall" if graph.effects else "PartitionedCall",
@@ -92,6 +93,16 @@ def _splice(segment: Segment, entry: EngineEntry, follows_input: bool) -> list[R
             anchor = max(data or on_host, key=lambda ref: len(parent.spec(ref).shape or ()))
             node.attrs["_class"] = ops.encode_attr([anchor.node])
     return [Ref(merge.name) for merge in merges]
+
+
+def for_sessions(graph: Graph) -> Graph:
+    """`graph`, or a copy with no wish for a GPU. Sessions, as in Serving, fail where they cannot grant one."""
+    if all(node.device != _ANY_GPU for node in graph.all_nodes()):
+        return graph
+    graph = graph.copy()
+    for node in graph.all_nodes():
+        node.device = "" if node.device == _ANY_GPU else node.device
+    return graph
 
 
 def load_weights_from(file: WeightFile, graph: Graph) -> None:
