@@ -20,6 +20,8 @@ __all__ = [
     "ValueRange",
     "analyze",
     "convert",
+    "export_for_serving",
+    "export_for_triton",
     "register_converter",
     "set_strict",
     "stats",
@@ -41,6 +43,8 @@ else:
 
     from tftrt_dyn import testing
     from tftrt_dyn.engine.rebuild import rebuild
+    from tftrt_dyn.export.serving import export_for_serving
+    from tftrt_dyn.export.triton import export_for_triton
     from tftrt_dyn.network import register_converter
     from tftrt_dyn.pipeline import analyze, convert
     from tftrt_dyn.report import Report
