@@ -25,6 +25,8 @@ def through_onnx(model: Servable, save: Callable[[Servable], str], samples: Sequ
     traced = tf.function(model.compilable, autograph=False).get_concrete_function(**model.specs)
 
     def flat(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        # tf2onnx would transpose uint8 images, which TensorRT refuses.
+        inputs = {name: tf.cast(x, tf.float32) if x.dtype == tf.uint8 else x for name, x in inputs.items()}
         return {f"y{index}": y for index, y in enumerate(tf.nest.flatten(model.compilable(**inputs)))}
 
     context, outputs = _context(*_to_onnx(save(replace(model, compilable=flat, rest=None))), samples)

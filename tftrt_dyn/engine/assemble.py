@@ -70,8 +70,13 @@ class Assembly:
         """An input far beyond the samples can overflow float16. A sum is finite only if all its terms are."""
         floats = [x for x in results if isinstance(x, Value) and x.dtype == float32 and x.array is None]
         if floats:
-            total = functools.reduce(operator.add, (self.net.reduce("SUM", x, range(x.rank)) for x in floats))
-            self.net.require(abs(total) < np.inf, "finite results")
+            self.net.require(abs(functools.reduce(operator.add, map(self._total, floats))) < np.inf, "finite results")
+
+    def _total(self, x: Value) -> Value:
+        x = self.net.as_stored(x)[0]
+        # TensorRT would fuse a reduction to one number with all that computes `x`, and run that on one core of the GPU.
+        rows = self.net.matmul(x, self.net.full([x.shape[-1], 1], 1, float32)) if x.rank > 2 else x
+        return self.net.reduce("SUM", rows, range(x.rank))
 
     def _add_input(self, graph: Graph, index: int) -> Value:
         ref = Ref(graph.inputs[index])

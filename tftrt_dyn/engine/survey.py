@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from tftrt_dyn.engine.manifest import Recipe
 from tftrt_dyn.errors import NodeRefused, Unsupported
 from tftrt_dyn.graph import bodies, ops
-from tftrt_dyn.graph.evaluate import infer
+from tftrt_dyn.graph.evaluate import can_evaluate, evaluate, infer
 from tftrt_dyn.graph.ir import Graph, Node, Ref, Spec
 from tftrt_dyn.network import Network, Value
 from tftrt_dyn.network.dims import Sym
@@ -91,6 +92,8 @@ class Survey:
         results = [Fact(spec) for spec in node.outputs]
         if node.bodies and not node.pinned:
             results = self._walk_bodies(node, bodies.arguments(node, inputs))
+        elif (folded := self._evaluate(node, inputs)) is not None:
+            results = folded
         else:
             try:
                 results = [Fact(spec) for spec in infer(node, *zip(*inputs, strict=True))] if inputs else results
@@ -105,6 +108,18 @@ class Survey:
                 )
                 fact, self.guessed = Fact(Spec(fact.spec.dtype, next(alike, fact).spec.shape)), True
             self._record_native(ref, fact)
+
+    def _evaluate(self, node: Node, inputs: list[Fact]) -> list[Fact] | None:
+        """In a probe, follow the shape arithmetic that stays in TensorFlow."""
+        arrays = [value.astype(spec.dtype.as_numpy_dtype) for spec, value in inputs if value is not None]
+        if self._guess is None or node.pinned or len(arrays) < len(inputs) or not can_evaluate(node, arrays):
+            return None
+        try:
+            return [
+                Fact(Spec(spec.dtype, x.shape), x) for spec, x in zip(node.outputs, evaluate(node, arrays), strict=True)
+            ]
+        except tf.errors.OpError as error:
+            raise NodeRefused(node.name, error.message[:200]) from None
 
     def _walk_bodies(self, node: Node, arguments: list[Fact]) -> list[Fact]:
         if node.op not in ops.LOOPS:

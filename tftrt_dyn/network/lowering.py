@@ -21,6 +21,9 @@ from tftrt_dyn.network.reduction import Reduction
 from tftrt_dyn.network.registry import Converter, converters
 from tftrt_dyn.network.value import Value
 
+_STATE_OPS = ("ReadVariableOp", "ResourceGather", "AssignVariableOp", "AssignAddVariableOp", "Assign", "AssignAdd")
+_STATE_REASON = "it uses a variable that the model writes"
+
 
 def numpy_dtype(spec: Spec) -> np.dtype:
     """The type of a tensor that TensorRT can take or give."""
@@ -107,7 +110,7 @@ class Lowering(Reduction):
         if node.op in self._denied:
             raise Unsupported("TF_TRT_OP_DENYLIST names this op")
         if node.op not in converters():
-            raise Unsupported("no converter is registered for this op")
+            raise Unsupported(_STATE_REASON if node.op in _STATE_OPS else "no converter is registered for this op")
         return converters()[node.op]
 
     def fold(self, graph: Graph, node: Node, inputs: Sequence[Any]) -> list[Value] | None:

@@ -52,6 +52,8 @@ class Products(Reduction):
 
     def _in_int8(self, weights: Value, axis: int, trained_steps: Sequence[float]) -> Value:
         array, axis = weights.as_constant("the weights").astype(float32), weights.axis(axis)
+        if axis == array.ndim - 1:  # INT8 matrix kernels are four times faster when the summed axis is stored last.
+            return self.move_axis(self._in_int8(self.move_axis(weights, -1, -2), -2, trained_steps), -1, -2)
         largest = np.abs(array).max(tuple(each for each in range(array.ndim) if each != axis), keepdims=True)
         steps = np.maximum(largest / 127, np.finfo(np.float16).smallest_subnormal)
         if len(trained_steps) in (1, largest.size):

@@ -10,7 +10,7 @@ import numpy as np
 from tftrt_dyn.engine.manifest import EngineEntry, Plan, Profile
 from tftrt_dyn.runtime.call import Shape, batch_size, with_batch
 
-CHUNK_BYTES, MOST_CHUNKS = 4 << 20, 4
+CHUNK_BYTES, MOST_CHUNKS = 3 << 20, 4
 
 
 def chunk_rows(entry: EngineEntry, plan: Plan, profile: Profile, shapes: Sequence[Shape]) -> int | None:

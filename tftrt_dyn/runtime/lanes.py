@@ -84,7 +84,7 @@ class Lane:
         if self._guarded and not ctypes.c_bool.from_address(self._guard).value:
             raise GuardFailed
         for piece in [piece for copy in self._results for piece in staging.begin_copy(*copy)]:
-            piece.wait()
+            piece.complete()
         for index in self._context.late_outputs:
             address, shape, size = self._context.late_output(index)
             self._copy(call.allocate(index, shape), address, size)  # To pageable memory, this returns when done.
@@ -107,7 +107,7 @@ class Lane:
         """Each piece goes on to the GPU as soon as it is in pinned memory."""
         shift = self._device.address - self._pinned.address
         for piece in self._staged:
-            piece.wait()
+            piece.complete()
             check(driver.cuMemcpyHtoDAsync(piece.to + shift, piece.to, piece.size, stream))
 
     def _launch(self) -> None:
@@ -178,7 +178,7 @@ class Lane:
     def drain(self) -> None:
         """Wait out whatever a failed call has queued, before its tensors go away."""
         for piece in self._staged:
-            piece.wait()
+            piece.abandon()
         driver.cuStreamSynchronize(self._cuda_stream)
 
     def close(self) -> None:

@@ -6,21 +6,37 @@ import os
 import queue
 import threading
 from ctypes import memmove
-from typing import NamedTuple
 
 PIECE_BYTES = 1 << 20  # The least that repays waking a thread.
 THREADS = min(8, len(os.sched_getaffinity(0)))
 
 
-class Piece(NamedTuple):
-    to: int
-    source: int
-    size: int
-    done: threading.Lock | None  # Held until a worker has copied it. A lock costs a fraction of what a Future does.
+class Piece:
+    __slots__ = ("_done", "size", "source", "to")
 
-    def wait(self) -> None:
-        if self.done:
-            with self.done:
+    def __init__(self, to: int, source: int, size: int, shared: bool) -> None:
+        """A worker copies a `shared` piece. The others are left to the thread that waits, which is awake already."""
+        self.to, self.source, self.size = to, source, size
+        self._done = threading.Lock() if shared else None  # A lock costs a fraction of what a Future does.
+        if self._done:
+            self._done.acquire()
+            _pieces.put(self)
+
+    def copy(self) -> None:
+        memmove(self.to, self.source, self.size)  # Releases the GIL.
+        if self._done:
+            self._done.release()
+
+    def complete(self) -> None:
+        if self._done:
+            self.abandon()
+        else:
+            self.copy()
+
+    def abandon(self) -> None:
+        """Return once no worker touches the memory."""
+        if self._done:
+            with self._done:
                 pass
 
 
@@ -29,30 +45,17 @@ _unstarted = threading.Lock()
 
 
 def begin_copy(to: int, source: int, size: int) -> list[Piece]:
-    """Start a copy, which is complete once each of its pieces has been waited for."""
+    """Start a copy. The caller must `complete` or `abandon` each piece."""
     count = min(THREADS, size // PIECE_BYTES)
     if count < 2:
-        memmove(to, source, size)
-        return [Piece(to, source, size, None)]
+        return [Piece(to, source, size, shared=False)]
     if _unstarted.acquire(blocking=False):
-        for _ in range(THREADS):
+        for _ in range(THREADS - 1):
             threading.Thread(target=_work, name="tftrt_dyn_copy", daemon=True).start()
     step = -(-size // count)
-    pieces = [Piece(to + at, source + at, min(step, size - at), _held()) for at in range(0, size, step)]
-    for piece in pieces:
-        _pieces.put(piece)
-    return pieces
-
-
-def _held() -> threading.Lock:
-    lock = threading.Lock()
-    lock.acquire()
-    return lock
+    return [Piece(to + at, source + at, min(step, size - at), shared=at > 0) for at in range(0, size, step)]
 
 
 def _work() -> None:
     while True:
-        to, source, size, done = _pieces.get()
-        memmove(to, source, size)  # Releases the GIL.
-        if done:
-            done.release()
+        _pieces.get().copy()
