@@ -1,0 +1,1 @@
+workspace(name = "tftrt_dyn")
