@@ -33,7 +33,8 @@ class Lane:
         self._pointed: Binding | None = None
         self._results: list[tuple[int, int, int]] = []  # What `finish` copies: to where, from where, how much.
         try:
-            self._context = Context(plan, profile, self._stream, specialise)
+            # A profile is set asynchronously, so on the stream of the first run, which for `record` is the lane's own.
+            self._context = Context(plan, profile, self._own_stream if specialise else self._stream, specialise)
         except Fallback:
             driver.cuStreamDestroy(self._own_stream)
             raise
@@ -87,7 +88,9 @@ class Lane:
             piece.complete()
         for index in self._context.late_outputs:
             address, shape, size = self._context.late_output(index)
-            self._copy(call.allocate(index, shape), address, size)  # To pageable memory, this returns when done.
+            self._copy(call.allocate(index, shape), address, size)
+        if self._context.late_outputs and call.stream is None:  # TensorFlow pins host tensors that go on to a GPU.
+            check(driver.cuStreamSynchronize(self._cuda_stream))
 
     def _bind_to_own_memory(self, call: Call, values: tuple[Shape, ...], stream: int) -> Binding:
         binding = self._context.bind(call.shapes, values, stream)
