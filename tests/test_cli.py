@@ -62,7 +62,7 @@ def test_the_program_is_quiet_and_prints_only_json(source):
     done = subprocess.run(arguments, cwd=root, env=environment, capture_output=True, text=True)
     assert done.returncode == Exit.NOT_ON_TENSORRT, done.stderr
     assert len(json.loads(done.stdout)["signatures"][DEFAULT]["native_ops"]) == 3
-    assert "cpu_feature_guard" not in done.stderr
+    assert "cpu_feature_guard" not in done.stderr and "INFO:" not in done.stderr
 
 
 def test_convert_replaces_only_on_request(command, source, converted, tmp_path):
@@ -204,7 +204,8 @@ def test_verify_fails_on_other_answers(command, converted, tmp_path):
 def test_verify_fails_when_no_engine_answers(command, source, converted, tmp_path):
     outside = command("verify", source, converted, "--shapes=x:2x99", code=Exit.NOT_ON_TENSORRT)
     assert outside["fallbacks"] == {"out_of_range": 1}
-    assert command("verify", source, source, "--shapes=x:2x2", code=Exit.NOT_ON_TENSORRT)["engine_calls"] == 0
+    unconverted = command("verify", source, source, "--shapes=x:2x2", code=Exit.NOT_ON_TENSORRT)
+    assert unconverted["without_engines"] == [DEFAULT]
     damaged = shutil.copytree(converted, tmp_path / "damaged")
     next(damaged.glob("assets/*.plan")).write_bytes(b"")
     assert command("verify", source, damaged, "--shapes=x:2x2", code=Exit.NOT_ON_TENSORRT)["fallbacks"] == {

@@ -100,6 +100,7 @@ class TrtGraphConverterV2:
         self._calibration_feeds: list[Feed] = []
         self._build_feeds: list[Feed] = []
         self._built: _Built | None = None
+        self._before_build: _Built | None = None  # A caller's tf.function may have traced it, and needs its files.
 
     def convert(self, calibration_input_fn: InputFunction | None = None) -> ConvertedFunction:
         """Check the model, and return its converted signature."""
@@ -130,7 +131,8 @@ class TrtGraphConverterV2:
         if input_fn is None:
             raise RuntimeError("build() needs an input_fn that yields the model's inputs.")
         self._require_converted("build")
-        self._build_feeds, self._built = self._read(input_fn, "input_fn"), None
+        self._build_feeds = self._read(input_fn, "input_fn")
+        self._before_build, self._built = self._built or self._before_build, None
         try:
             self._build()
         except BaseException:

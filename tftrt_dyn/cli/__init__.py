@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import sys
 from collections.abc import Sequence
 
 from absl import app, flags
+from absl import logging as absl_logging
 
 import tftrt_dyn
 from tftrt_dyn.cli import benchmark, conversion, verify
@@ -19,6 +21,8 @@ _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 
 
 def run() -> None:
+    absl_logging.set_verbosity(absl_logging.WARNING)
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
     # Each command has flags of its own, so absl's global ones parse nothing.
     app.run(main, flags_parser=lambda argv: flags.FLAGS(argv[:1]) + argv[1:])
 

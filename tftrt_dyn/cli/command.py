@@ -44,7 +44,9 @@ class Command(NamedTuple):
 
     def help(self) -> str:
         values = self._flags()
-        lines = [flags.text_wrap(f"--{name}: {values[name].help}", 100, "      ", "  ") for name in values]
+        # absl adds a second line to the help of each flag that may repeat.
+        texts = [f"--{name}: {values[name].help}".partition(";\n")[0] for name in values]
+        lines = [flags.text_wrap(text, 100, "      ", "  ") for text in texts]
         return "\n".join([f"Usage: {self.usage}", self.summary, "", *lines])
 
     def parse(self, arguments: Sequence[str]) -> tuple[flags.FlagValues, list[str]]:

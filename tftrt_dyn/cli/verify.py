@@ -22,7 +22,7 @@ from tftrt_dyn.report import format_table
 from tftrt_dyn.runtime import cuda
 from tftrt_dyn.testing import reference_executor
 
-Answers = dict[str, list[dict[str, np.ndarray]]]
+Answers = list[dict[str, Any]]
 _NO_GPU = (
     "There is no GPU, so the reference executor evaluated the engines' networks. The plans themselves did not run."
 )
@@ -36,10 +36,14 @@ def _define(values: flags.FlagValues) -> None:
 def _verify(values: flags.FlagValues, source: str, converted: str) -> Outcome:
     pair, on_gpu = Pair(source, converted, values, ("min", "opt", "max")), bool(cuda.device_count())
     with tf.device("/CPU:0"):  # On a GPU, TensorFlow itself rounds products to TF32.
-        wanted = _answers(pair, pair.source, pair.load(pair.source), values)
-    model = pair.load(pair.converted)
+        model = pair.load(pair.source)
+        wanted = {key: _answers(pair, pair.source, model, key, values) for key in pair.feeds}
+    model, got, without_engines = pair.load(pair.converted), {}, []
     with contextlib.nullcontext() if on_gpu else reference_executor():
-        got = _answers(pair, pair.converted, model, values)
+        for key in pair.feeds:
+            before = pair.engine_use()
+            got[key] = _answers(pair, pair.converted, model, key, values)
+            without_engines += [key] * (pair.engine_use() == before)
     engine_calls, fallbacks = pair.engine_use()
 
     tolerance = _default_tolerance(pair.converted) if values.tolerance is None else values.tolerance
@@ -62,26 +66,26 @@ def _verify(values: flags.FlagValues, source: str, converted: str) -> Outcome:
         "engine_calls": engine_calls,
         "fallbacks": fallbacks,
         "skipped": pair.skipped,
+        "without_engines": without_engines,
     }
     rows = [
         (key, name, len(wanted[key]), "differs" if math.isinf(error) else f"{error:.1e}")
         for (key, name), error in errors.items()
     ]
     table = format_table(("signature", "output", "feeds", "error"), rows)
-    lines = [table, *[_NO_GPU] * (not on_gpu), *pair.notes(engine_calls, fallbacks), verdict]
-    return Outcome(data, "\n".join(lines), code)
+    lines = [table, *[_NO_GPU] * (not on_gpu), *(f"{key} ran no engine." for key in without_engines)]
+    return Outcome(data, "\n".join([*lines, *pair.notes(engine_calls, fallbacks), verdict]), code)
 
 
-def _answers(pair: Pair, path: Path, model: Any, values: flags.FlagValues) -> Answers:
-    answers: Answers = {key: [] for key in pair.feeds}
-    calls = [(key, feed) for key, feeds in pair.feeds.items() for feed in feeds]
-    for key, feed in with_progress(calls, "Running the source" if path == pair.source else "Running engines", values):
+def _answers(pair: Pair, path: Path, model: Any, key: str, values: flags.FlagValues) -> Answers:
+    answers = []
+    for feed in with_progress(pair.feeds[key], "Running the source" if path == pair.source else "Verifying", values):
         with running(path, feed):
-            answers[key].append(timing.call(model.signatures[key], timing.placed(feed)))
+            answers.append(timing.call(model.signatures[key], timing.placed(feed)))
     return answers
 
 
-def _error(got: list[dict[str, Any]], wanted: list[dict[str, Any]], name: str) -> float:
+def _error(got: Answers, wanted: Answers, name: str) -> float:
     if name not in got[0]:
         return math.inf
     # A scalar string arrives as bytes.
