@@ -7,6 +7,7 @@ TFTRT_DYN_TEST_BINDINGS lists folders, with colons between, each made by
 import copy
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -78,10 +79,13 @@ def test_tensorrt_has_every_name_and_takes_every_call(folder, usage, known, plac
     assert ["ExecutionContextAllocationStrategy"] in [each["types"] for each in contexts]
     assert "STRONGLY_TYPED" in api["NetworkDefinitionCreationFlag"]
 
-    # Callbacks are no attributes of their class: the bindings look them up by name.
+    # Callbacks are no attributes of their class, so its documentation is what lists them.
     [binary] = [path.read_bytes() for path in Path(folder, "tensorrt_bindings").glob("*.so")]
-    callbacks = [name for name in vars(_allocator_class(backend.get().trt)) if not name.startswith("_")]
-    assert callbacks and [name for name in callbacks if f"{name}\0".encode() not in binary] == []
+    callbacks = {name: each for name, each in vars(_allocator_class(backend.get().trt)).items() if name[0] != "_"}
+    assert callbacks
+    for name, callback in callbacks.items():
+        documented = re.search(rf"def {name}\((.*)\):".encode(), binary)
+        assert documented and documented[1].count(b",") + 1 == callback.__code__.co_argcount, name
 
 
 @pytest.mark.parametrize(
