@@ -39,7 +39,7 @@ else:
 
     import tensorflow as tf
 
-    op.register(str(Path(tf.sysconfig.get_lib(), "libtensorflow_framework.so.2")))
+    op.register(str(Path(tf.sysconfig.get_lib(), "libtensorflow_cc.so.2")))
 
     from tftrt_dyn import testing
     from tftrt_dyn.engine.rebuild import rebuild

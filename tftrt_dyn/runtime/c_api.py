@@ -59,7 +59,7 @@ _ON_OWN_DEVICE = _AllocatorAttributes(ctypes.sizeof(c_size_t) + 1, False)
 
 
 class CApi:
-    """`path` is TensorFlow's framework library, or None where the host program holds the symbols."""
+    """`path` is a library that reaches all of TensorFlow's C API, or None where the host holds the symbols."""
 
     def __init__(self, path: str | None) -> None:
         # PyDLL keeps the GIL, which costs more to release than these calls take.
