@@ -1,5 +1,7 @@
+import runpy
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -136,6 +138,21 @@ def test_warm_up_leaves_state_alone(tmp_path):
     }
     for warmup, keys in [(None, ["read"]), ([ROWS], ["read"]), ({"add": [ROWS]}, ["add"])]:
         assert [key for key, _ in requests_of(export(module, tmp_path, signatures=signatures, warmup=warmup))] == keys
+
+
+def test_warm_up_leaves_a_tf1_counter_alone(tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, calls = v1.placeholder(tf.float32, [None, 4]), v1.Variable(0.0, use_resource=False)
+        y = tf.tanh(x) + v1.assign_add(calls, 1.0)
+        session.run(calls.initializer)
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": y})
+    assert not (export(tmp_path / "model", tmp_path / "served").path / WARMUP_FILE).exists()
+
+
+def test_the_example_runs(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/serving_export.py"))
+    assert "Versions: ['1', '2']" in capsys.readouterr().out
 
 
 def test_real_requests_are_stored_exactly(source, tmp_path):

@@ -155,6 +155,17 @@ def test_what_a_plan_cannot_do_is_refused(export, tmp_path, function, specs, opt
     assert not list(tmp_path.glob("repository/model/*"))
 
 
+def test_config_has_the_plans_shapes(export):
+    """With a GPU they come from the loaded plan. This needs no tritonclient."""
+    batched = (export(scores, ROWS, max_batch_size=8).path / "config.pbtxt").read_text()
+    assert "max_batch_size: 8" in batched and 'output { name: "scores" data_type: TYPE_FP32 dims: [4] }' in batched
+    specs = {"x": cases.IMAGE, "size": cases.spec(2, dtype=tf.int32)}
+    resized = export(lambda x, size: {"y": tf.image.resize(x, size)}, specs, "resize", guard="drop")
+    lines = (resized.path / "config.pbtxt").read_text().splitlines()
+    assert 'input { name: "size" data_type: TYPE_INT32 dims: [2] is_shape_tensor: true }' in lines
+    assert 'output { name: "y" data_type: TYPE_FP32 dims: [-1, -1, -1, 3] }' in lines
+
+
 @pytest.mark.gpu
 def test_the_plan_runs_with_tensorrt_alone(export):
     exported = export(lookup, {"ids": cases.spec(None, 3, dtype=tf.int64)}, guard="output")

@@ -64,7 +64,7 @@ def bare_plan(graph: Graph, signature: Signature, engine: BuiltEngine, guard: st
             Profile(each.shapes, [each.values[plan.shape_inputs.index(at)] for at in assembly.shape_inputs])
             for each in plan.profiles
         ]
-        contents = build_plan(assembly, profiles)
+        contents = bytes(build_plan(assembly, profiles))
     except (NodeRefused, BuildError) as error:
         raise ConversionError(f"The plan does not build on its own: {error}. {USE_SERVING}") from None
     described = _describe(assembly, tensors, contents)

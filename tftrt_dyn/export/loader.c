@@ -76,9 +76,15 @@ static struct {
 
 static int registered;
 
-/* A second TensorFlow would abort the host, so importing it is made an ordinary error. */
+/* A second TensorFlow would abort the host, so importing it is made an ordinary error.
+ * A host may export BoringSSL's symbols, as TensorFlow 2.18 does. hashlib's OpenSSL crashes unless it binds to its own.
+ */
 static const char kStart[] =
-    "import sys\n"
+    "import os, sys\n"
+    "flags = sys.getdlopenflags()\n"
+    "sys.setdlopenflags(flags | os.RTLD_DEEPBIND)\n"
+    "import hashlib\n"
+    "sys.setdlopenflags(flags)\n"
     "sys.tftrt_dyn_in_cpp_host = True\n"
     "sys.modules['tensorflow'] = None\n"
     "import tftrt_dyn.export.host\n";
