@@ -24,7 +24,7 @@ setup(
         "rich",
     ],
     extras_require={
-        "tensorrt": ["tensorrt>=10.10,<12"],
+        "tensorrt": ["tensorrt>=10.13,<12"],
         "test": ["pytest", "pytest-xdist"],
     },
     entry_points={"console_scripts": ["tftrt-dyn = tftrt_dyn.cli:run"]},

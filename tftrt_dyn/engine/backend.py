@@ -120,7 +120,7 @@ class Backend:
     def create_context(self, engine: Any, kernel_cache: Any | None, specialise: bool) -> tuple[Any, Any]:
         """A context whose memory the caller provides, and the config that must outlive it."""
         allocation = self.trt.ExecutionContextAllocationStrategy.USER_MANAGED
-        if not self.is_rtx:  # TensorRT 10.10 has no runtime config.
+        if not self.is_rtx:
             return engine.create_execution_context(allocation), None
         config = engine.create_runtime_config()
         config.set_execution_context_allocation_strategy(allocation)
@@ -142,7 +142,7 @@ class Backend:
         """What to do when a plan does not build or load on this GPU."""
         if not re.search(r"compute capabilit|\bsm(\b|_?\d)|unsupported (gpu|device)", error, re.IGNORECASE):
             return error
-        remedy = "tensorrt>=10.10 (the [tensorrt] extra)" if self.is_rtx else "a tensorrt release that lists it"
+        remedy = "tensorrt>=10.13 (the [tensorrt] extra)" if self.is_rtx else "a tensorrt release that lists it"
         capability = "{}.{}".format(*cuda.compute_capability(device))
         return (
             f"{self.name} {self.version} refuses this GPU (compute capability {capability}). "

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import mmap
+import tempfile
 from collections.abc import Sequence
+from typing import Any
 
 from tftrt_dyn.engine.assemble import Assembly
-from tftrt_dyn.engine.manifest import Profile
+from tftrt_dyn.engine.backend import Backend
+from tftrt_dyn.engine.manifest import Contents, Profile
 from tftrt_dyn.errors import BuildError, ConversionError
 
+_LARGEST_IN_MEMORY = 16 << 20  # A mapped plan holds a file descriptor, and a model may have hundreds.
 
-def build_plan(assembly: Assembly, profiles: Sequence[Profile]) -> bytes:
+
+def build_plan(assembly: Assembly, profiles: Sequence[Profile]) -> Contents:
     backend = assembly.net.backend
     backend.take_error()
     config = backend.create_builder_config(assembly.recipe.tf32)
@@ -24,7 +30,7 @@ def build_plan(assembly: Assembly, profiles: Sequence[Profile]) -> bytes:
             for index, values in zip(shape_inputs, profile.values, strict=True):
                 ranges.set_shape_input(names[index], values.min, values.opt, values.max)
             config.add_optimization_profile(ranges)
-        plan = backend.builder.build_serialized_network(assembly.definition, config)
+        plan = _through_file(backend, assembly.definition, config)
     except (RuntimeError, TypeError) as error:  # The bindings' own checks of a profile.
         raise BuildError(str(error).partition("\n")[0]) from None
     if plan is None:
@@ -32,4 +38,27 @@ def build_plan(assembly: Assembly, profiles: Sequence[Profile]) -> bytes:
         if backend.refuses_to_build(reason):
             raise ConversionError(backend.explain_refusal(reason))
         raise BuildError(reason)
-    return bytes(memoryview(plan))
+    return plan
+
+
+def _through_file(backend: Backend, definition: Any, config: Any) -> Contents | None:
+    """A plan is as large as the weights, of which TensorRT holds a copy of its own while it builds."""
+    with tempfile.TemporaryFile() as file:
+
+        class Writer(backend.trt.IStreamWriter):  # type: ignore[name-defined]
+            def write(self, data: bytes) -> int:
+                try:
+                    return file.write(data)
+                except OSError as error:  # It must not pass through TensorRT.
+                    failures.append(error)
+                    return -1
+
+        failures: list[OSError] = []
+        built = backend.builder.build_serialized_network_to_stream(definition, config, Writer())
+        if failures:
+            raise failures[0]
+        if not built:
+            return None
+        file.flush()
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return memoryview(mapped) if len(mapped) > _LARGEST_IN_MEMORY else mapped[:]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ import numpy as np
 from tftrt_dyn.engine import backend
 from tftrt_dyn.engine.assemble import Assembly
 from tftrt_dyn.engine.build import build_plan
-from tftrt_dyn.engine.manifest import Asset, EngineEntry, Plan, Recipe
+from tftrt_dyn.engine.manifest import Asset, Contents, EngineEntry, Plan, Recipe
 from tftrt_dyn.engine.partition import Variant
 from tftrt_dyn.engine.profiles import derive_profile
 from tftrt_dyn.errors import NodeRefused
@@ -45,7 +46,7 @@ class BuiltEngine:
         self.notes: list[str] = []
         pairs = [(variant, each) for variant in variants for each in _assemblies(segment, variant.recipe)]
         self.assemblies = [assembly for _, assembly in pairs]
-        self.plans: list[bytes] = []
+        self.plans: list[Contents] = []
         plans = []
         for variant, assembly in pairs:
             held = assembly.shape_inputs
@@ -76,6 +77,12 @@ class BuiltEngine:
         for plan, assembly in zip(self.entry.plans, self.assemblies, strict=True):
             self.plans.append(build_plan(assembly, plan.built_profiles))
             plan.asset = Asset.of(self.plans[-1], "plan")
+
+    def unbuilt(self) -> BuiltEngine:
+        """A copy that shares the networks, and whose entry can be changed before it is built."""
+        other = copy.copy(self)
+        other.entry, other.plans = copy.deepcopy(self.entry), []
+        return other
 
     def gpu_executors(self, records: Records = "never") -> list[Executor]:
         pairs = zip(self.entry.plans, self.plans, strict=True)

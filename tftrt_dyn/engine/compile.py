@@ -80,9 +80,10 @@ class Compiler:
         variants = self.partition.variants(segment)
         feeds = _spread(seen) or _synthetic(BuiltEngine(segment, variants))
         planner = PrecisionPlanner(segment, variants, precision or self._options.precision, seen or feeds)
-        engine = BuiltEngine(segment, planner.variants(), seen)
         verifier = Verifier(segment, feeds, seen) if self._options.verify else None
-        if verifier:
+        if not verifier:
+            engine = BuiltEngine(segment, planner.variants(), seen)
+        else:
             tolerance = self._tolerance(segment)
 
             def measured(candidate: Sequence[Variant]) -> BuiltEngine | None:
@@ -105,7 +106,7 @@ class Compiler:
             engine.notes += verifier.notes
         engine.notes += planner.notes
         if precision is None:  # Not while looking for a fault.
-            engine = self._with_exact_shapes(engine, seen, seen or feeds * bool(self._inputs.ranges), verifier)
+            engine = self._with_exact_shapes(engine, seen or feeds * bool(self._inputs.ranges), verifier)
         engine.build()
         engine.entry.tolerance = self._tolerance(segment)
         engine.entry.build_at_runtime = self._options.build_at_runtime
@@ -113,14 +114,13 @@ class Compiler:
         return engine
 
     def _with_exact_shapes(
-        self, ranged: BuiltEngine, seen: Sequence[Arrays], typical: Sequence[Arrays], verifier: Verifier | None
+        self, ranged: BuiltEngine, typical: Sequence[Arrays], verifier: Verifier | None
     ) -> BuiltEngine:
         """The engine with profiles for its typical shapes, if that builds and agrees. Otherwise as it is."""
-        engine = BuiltEngine(ranged.segment, ranged.variants, seen)
+        engine = ranged.unbuilt()
         if not add_exact_shapes(engine, typical):
             return ranged
         self._step("Building for the typical shapes")
-        engine.error, engine.verified_on, engine.notes = ranged.error, ranged.verified_on, ranged.notes
         try:
             engine.build()
             if verifier and verifier.on_gpu and ranged.error is not None:

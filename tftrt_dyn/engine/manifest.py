@@ -15,6 +15,7 @@ from tftrt_dyn.options import ShapeRange, ValueRange
 FORMAT_VERSION = 1
 FILE_PREFIX = "tftrt_dyn_"
 GUARD_NAME = "valid"
+Contents = bytes | memoryview
 
 
 def input_name(index: int) -> str:

@@ -97,7 +97,12 @@ class SavedModel:
             for name in set(names) - set(found):
                 handle = session.graph.get_operation_by_name(name).outputs[0]
                 if handle.dtype == tf.resource:
-                    reads[name] = tf.raw_ops.ReadVariableOp(resource=handle, dtype=handle.op.get_attr("dtype"))
+                    value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=handle.op.get_attr("dtype"))
+                    # With the variable gone, numpy takes over its memory instead of copying it.
+                    with tf.control_dependencies([value]):
+                        destroyed = tf.raw_ops.DestroyResourceOp(resource=handle)
+                    with tf.control_dependencies([destroyed]):
+                        reads[name] = tf.identity(value)
                     ready[name] = tf.raw_ops.VarIsInitializedOp(resource=handle)
                 else:
                     reads[name], ready[name] = handle, tf.raw_ops.IsVariableInitialized(ref=handle)

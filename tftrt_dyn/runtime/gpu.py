@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
-from tftrt_dyn.engine.manifest import EngineEntry, Plan
+from tftrt_dyn.engine.manifest import Contents, EngineEntry, Plan
 from tftrt_dyn.runtime import background, memory
 from tftrt_dyn.runtime.call import Call, Shape, split
 from tftrt_dyn.runtime.chunks import chunk_rows
@@ -24,7 +24,7 @@ class GpuExecutor:
     """General lanes take any shape at once. Shapes that keep coming get recorded lanes, which are faster."""
 
     def __init__(
-        self, entry: EngineEntry, plan: Plan, contents: bytes, device: int, records: Records = "in the background"
+        self, entry: EngineEntry, plan: Plan, contents: Contents, device: int, records: Records = "in the background"
     ) -> None:
         self._entry, self._plan, self._records = entry, plan, records
         self._on_device = OnDevice(device)

@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from tftrt_dyn.engine import backend
-from tftrt_dyn.engine.manifest import GUARD_NAME, EngineEntry, Plan, input_name, output_name
+from tftrt_dyn.engine.manifest import GUARD_NAME, Contents, EngineEntry, Plan, input_name, output_name
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.runtime import cuda, disk_cache
 
@@ -15,7 +15,7 @@ from tftrt_dyn.runtime import cuda, disk_cache
 class LoadedPlan:
     """Make and use it only while its device is current."""
 
-    def __init__(self, entry: EngineEntry, plan: Plan, contents: bytes, device: int) -> None:
+    def __init__(self, entry: EngineEntry, plan: Plan, contents: Contents, device: int) -> None:
         self.entry, self.plan, self.device = entry, plan, device
         library = self.backend = backend.get(entry.backend)
         here = library.name, library.version, library.target(device)
