@@ -15,6 +15,7 @@ from tftrt_dyn.engine.partition import Partition, Variant
 from tftrt_dyn.engine.precision import PrecisionPlanner
 from tftrt_dyn.engine.quantise import is_quantiser
 from tftrt_dyn.engine.ranges import Inputs
+from tftrt_dyn.engine.reduce import uses_tf32
 from tftrt_dyn.engine.verify import Verifier
 from tftrt_dyn.errors import BuildError, ConversionError, Fallback, NodeRefused
 from tftrt_dyn.graph.ir import Graph, Node, Ref
@@ -22,6 +23,7 @@ from tftrt_dyn.graph.oracle import Run
 from tftrt_dyn.graph.saved_model import summary
 from tftrt_dyn.graph.segment import Segment, head_of
 from tftrt_dyn.options import TOLERANCES, Options
+from tftrt_dyn.runtime import cuda
 
 _MOST_FAULTS = 16  # After this many, a failing segment stays in TensorFlow whole.
 _MOST_SEEN_BYTES = 2 << 30
@@ -139,6 +141,9 @@ class Compiler:
         # A model that computes in 16 bits itself is no more exact in TensorFlow.
         types = {spec.dtype for node in segment.graph.all_nodes() for spec in node.outputs}
         own = [TOLERANCES[name] for name, dtype in {"fp16": tf.float16, "bf16": tf.bfloat16}.items() if dtype in types]
+        # Nor is one whose products TensorFlow rounds to TF32, which has float16's digits, on this GPU.
+        if cuda.device_count() and uses_tf32(segment.graph):
+            own.append(TOLERANCES["fp16"])
         return max([TOLERANCES[self._options.precision], *own])
 
     def _seen(self, segment: Segment) -> list[Arrays]:

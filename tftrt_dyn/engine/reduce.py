@@ -25,6 +25,11 @@ def precision_of(node: Node) -> Precision:
     return converters()[node.op].precision if is_float and node.op in converters() else Precision.FULL
 
 
+def uses_tf32(graph: Graph) -> bool:
+    has_products = any(precision_of(node) is Precision.HEAVY for node in graph.all_nodes())
+    return has_products and tf.config.experimental.tensor_float_32_execution_enabled()
+
+
 def choose_reduced(graph: Graph, magnitudes: Magnitudes, dtype: str) -> list[str]:
     """Heavy nodes whose values fit, and the safe nodes between them, in the graph's order."""
     feeds_heavy: set[str] = set()

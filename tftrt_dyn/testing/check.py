@@ -14,12 +14,11 @@ import tensorflow as tf
 from tftrt_dyn.engine.built import BuiltEngine
 from tftrt_dyn.engine.partition import Partition
 from tftrt_dyn.engine.ranges import Inputs
-from tftrt_dyn.engine.reduce import precision_of
+from tftrt_dyn.engine.reduce import uses_tf32
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.graph.ir import Graph
 from tftrt_dyn.graph.parse import library_of, parse_function
 from tftrt_dyn.graph.simplify import simplify
-from tftrt_dyn.network import Precision
 from tftrt_dyn.options import Options
 from tftrt_dyn.runtime import cuda
 from tftrt_dyn.runtime.router import Executor
@@ -88,9 +87,7 @@ def check_converter(
     assert len(partition.segments) == 1, "nothing was left to convert: the function is constant or an identity"
     [segment] = partition.segments
     engine = BuiltEngine(segment, partition.variants(segment))
-    rounds = tf.config.experimental.tensor_float_32_execution_enabled() and any(
-        precision_of(node) is Precision.HEAVY for node in segment.graph.all_nodes()
-    )
+    rounds = uses_tf32(segment.graph)
     engine.build()
 
     def answer(executors: Sequence[Executor], sample: Sequence[np.ndarray]) -> list[Any]:
