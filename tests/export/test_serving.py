@@ -142,6 +142,7 @@ def test_warm_up_leaves_state_alone(tmp_path):
 
 def test_warm_up_leaves_a_tf1_counter_alone(tmp_path):
     v1 = tf.compat.v1
+    tf.zeros(1)  # If TensorFlow first starts inside a Graph, it places strictly for the rest of the process.
     with tf.Graph().as_default(), v1.Session() as session:
         x, calls = v1.placeholder(tf.float32, [None, 4]), v1.Variable(0.0, use_resource=False)
         y = tf.tanh(x) + v1.assign_add(calls, 1.0)
