@@ -76,18 +76,10 @@ class Scopes(Reduction):
 
     def conform(self, x: Value, shape: Sequence[Dim], what: str) -> Value:
         """`x` under the symbols of `shape`, which must be its shape for the reason `what`."""
-        if x.rank != len(shape) or not all(map(self._may_keep, shape, x.shape)):
+        if x.rank != len(shape) or not all(map(may_be_equal, x.shape, shape)):
             raise Unsupported(f"{what}, but a size changes between {list(shape)} and {list(x.shape)}")
         self.require_dims([*shape, *x.shape], [*x.shape, *shape], what)
         return self.reshape(x, shape)
-
-    def _may_keep(self, size: Dim, later: Dim) -> bool:
-        """A size that a layer infers, such as the -1 of a reshape, may also be one that is known elsewhere."""
-        if isinstance(size, Sym) == isinstance(later, Sym):
-            return may_be_equal(later, size)
-        atom = next(atoms_of(size - later))
-        is_size = atom.op == "SIZE" and Sym({(atom,): 1}) in (size, later)
-        return is_size and not self.tensor(atom.args[0]).is_network_input
 
     def require_dims(self, low: Sequence[Dim], high: Sequence[Dim], what: str, harmless: bool = False) -> None:
         gaps = [b - a for a, b in zip(low, high, strict=True) if dims.bounds(self._least(b - a))[0] < 0]
