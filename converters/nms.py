@@ -5,6 +5,7 @@ import numpy as np
 from tftrt_dyn.converters.overlaps import Boxes, Matrix, Overlaps
 from tftrt_dyn.converters.selection import size_of
 from tftrt_dyn.converters.soft_suppression import choose_softly
+from tftrt_dyn.converters.sorting import refuse_varying_rows
 from tftrt_dyn.converters.suppression import GONE, Suppression, block_size
 from tftrt_dyn.network import Dim, Network, Node, Unsupported, Value, dims, float32, int32, register_converter
 
@@ -53,7 +54,7 @@ def non_max_suppression(
     net.require(limit >= 0, "a max_output_size of at least 0")
     net.require(sigma >= 0, "a soft_nms_sigma of at least 0")
 
-    scores, boxes = net.filled(scores, GONE), net.filled(boxes, 0)
+    refuse_varying_rows(net, scores)
     room = _room(net, limit, scores.shape[0])
     block = block_size(scores.shape[0], room)
     scores = net.expand_dims(_candidates(net, scores, least, 0, block), 0)

@@ -38,11 +38,10 @@ def test_masks_joins_and_reductions():
     check_converter(per_image(summarise, tf.float32, tf.float32, tf.float32), [normal(4, 9, 3), normal(2, 2, 3)])
 
 
-def test_the_object_detection_api_s_postprocessing():
-    """Its steps: cut to the valid boxes, suppress and pad each class, sort, drop boxes outside the window, pad."""
+def test_suppress_each_class_sort_and_clip():
+    """As the Object Detection API: suppress and pad each class, sort, drop boxes outside the window, pad."""
 
-    def detect(boxes, scores, valid):
-        boxes, scores = tf.slice(boxes, [0, 0], [valid, -1]), tf.slice(scores, [0, 0], [valid, -1])
+    def detect(boxes, scores):
         rows, total = [], 0
         for kind in range(3):
             own = tf.reshape(tf.slice(scores, [0, kind], [tf.shape(scores)[0], 1]), [-1])
@@ -63,11 +62,16 @@ def test_the_object_detection_api_s_postprocessing():
         count = tf.minimum(15, tf.reduce_sum(tf.cast(fields[1] >= 0, tf.int32)))
         return *(pad_or_clip(tf.gather(field, tf.range(count)), 15) for field in fields), count, total
 
-    feeds = [
-        (scattered(3, 60), tied(3, 60, 3), np.int32([60, 4, 0])),
-        (crowded(1, 7), distinct(1, 7, 3), np.int32([7])),
-    ]
+    feeds = [(scattered(3, 60), tied(3, 60, 3)), (crowded(1, 60), distinct(1, 60, 3))]
     check_converter(per_image(detect, tf.float32, tf.float32, tf.float32, tf.int32, tf.int32), feeds)
+
+
+def test_a_number_of_candidates_that_depends_on_data_is_refused():
+    def detect(boxes, scores, valid):
+        return (tf.size(tf.image.non_max_suppression(boxes[:valid], scores[:valid], 5)),)
+
+    feeds = [(scattered(batch, 9), distinct(batch, 9), np.full(batch, 4, np.int32)) for batch in (1, 2)]
+    check_converter(per_image(detect, tf.int32), feeds, refused="number of candidates")
 
 
 def test_other_ops_on_such_a_size_are_refused():
@@ -92,4 +96,7 @@ def test_non_max_suppression_padded_for_one_image():
     def function(boxes, scores):
         return tf.image.non_max_suppression_padded(boxes, scores, 20)
 
-    check_converter(function, [(scattered(count), distinct(count)) for count in (30, 700)])
+    feeds = [(scattered(count), distinct(count)) for count in (30, 700)]
+    check_converter(lambda rows: function(rows[:, :4], rows[:, 4]), [np.column_stack(feed) for feed in feeds])
+    # With two unknown lengths, the batch that it infers from the scores is not known to be 1.
+    check_converter(function, feeds, refused="must keep its shape")

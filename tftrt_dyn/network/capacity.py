@@ -37,7 +37,7 @@ def _could_hold_sizes(tensor: Any) -> bool:
 class Capacities(Scopes):
     def _materialise(self, value: Value) -> Any:
         if isinstance(value, Padded):
-            raise Unsupported(f"{_REFUSAL}, other than in elementwise ops, gathers, slices, sorts and reductions")
+            raise Unsupported(f"{_REFUSAL}, other than in elementwise ops, gathers, slices and reductions")
         return super()._materialise(value)
 
     def computed_on_device(self, numbers: Value) -> Value:
