@@ -43,10 +43,7 @@ def through_onnx(model: Servable, save: Callable[[Servable], str], samples: Sequ
                 context.set_tensor_address(name, address)
             assert context.execute_async_v3(self._api.compute_stream(kernel_context))
 
-        def close(self) -> None:
-            pass
-
-    attrs = ("T: list(type)", "N: int", "checksum: string = ''")
+    attrs = ("T: list(type)", "N: int")
     op.define(sys.tftrt_dyn_registered, op.OpDefinition("BareEngine", Bare, ("x: T",), ("y: N * float",), attrs, ()))
 
     def run(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:

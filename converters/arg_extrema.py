@@ -29,9 +29,7 @@ def arg_extremum(net: Network, node: Node, x: Value, dimension: Value) -> Value:
     largest = node.op == "ArgMax"
     if x.is_float:  # A reduction skips a NaN only if it does not come first.
         x = net.select(x > -np.inf, x, -np.inf) if largest else net.select(x < np.inf, x, np.inf)
-    # Whether a reduction skips NaNs differs from kernel to kernel.
-    numbers = net.select(net.unary("ISNAN", x), -np.inf if largest else np.inf, x) if x.is_float else x
-    best = net.reduce("MAX" if largest else "MIN", numbers, [axis], keep_dims=True)
+    best = net.reduce("MAX" if largest else "MIN", x, [axis], keep_dims=True)
     found = net.equal(x, best)
     if x.is_float:  # TensorFlow starts from position 0 and the finite limit, which NaNs and infinities do not beat.
         limit = ml_dtypes.finfo(node["T"]).max

@@ -49,7 +49,10 @@ def mean(net: Network, node: Node, x: Value, axes: Value) -> Value:
 
 @register_converter("All", "Any", limits=_CONSTANT_AXES)
 @register_converter(
-    "Max", "Min", precision=Precision.FOLLOWS, limits="The axes must be constants. NaNs are skipped, as on a GPU."
+    "Max",
+    "Min",
+    precision=Precision.FOLLOWS,
+    limits="The axes must be constants. A NaN among the values may be skipped.",
 )
 def extreme(net: Network, node: Node, x: Value, axes: Value) -> Value:
     largest, along = node.op in ("Max", "Any"), _axes(x, axes)

@@ -7,8 +7,10 @@ import tensorflow as tf
 import tftrt_dyn
 from tests.converters.data import normal
 from tests.support import DEFAULT, call, convert_and_compare, engines_running, save, stats_of
+from tftrt_dyn import timing
 from tftrt_dyn.engine import built
 from tftrt_dyn.errors import BuildError
+from tftrt_dyn.graph import segment
 from tftrt_dyn.network import registry
 
 ROWS = tf.TensorSpec([None, 4])
@@ -202,3 +204,22 @@ def test_a_node_that_does_not_build_is_found_and_left_out(monkeypatch, tmp_path)
     monkeypatch.setattr(built, "build_plan", choosy)
     report = convert_and_compare(save(chain, tmp_path / "model", x=ROWS), FEEDS, engines=2, whole=False)
     assert left(report) == {"Cos": "TensorRT does not build it: no kernel"}
+
+
+def test_a_very_long_segment_is_cut_into_even_parts(monkeypatch, tmp_path):
+    monkeypatch.setattr(segment, "MOST_NODES", 3)
+    report = convert_and_compare(save(chain, tmp_path / "model", x=ROWS), FEEDS, engines=2)
+    assert [engine.node_count for engine in report.signatures[DEFAULT].engines] == [2, 3]
+
+
+def test_the_way_out_works_under_strict_placement(tmp_path):
+    shapes = {"x": tftrt_dyn.ShapeRange((1, 4), max=(2, 4))}
+    tftrt_dyn.convert(save(chain, tmp_path / "model", x=ROWS), tmp_path / "trt", shapes=shapes)
+    tf.config.set_soft_device_placement(False)
+    try:
+        model = tf.saved_model.load(str(tmp_path / "trt"))
+        got = timing.call(model.signatures[DEFAULT], timing.placed(FEEDS[1]))
+    finally:
+        tf.config.set_soft_device_placement(True)
+    np.testing.assert_allclose(got["y"], chain(FEEDS[1]["x"])["y"], 1e-5)
+    assert stats_of(tmp_path / "trt")[0].fallbacks == {"out_of_range": 1}

@@ -50,3 +50,4 @@ else:
     from tftrt_dyn.report import Report
 
     settings.build = rebuild
+    settings.tensorflow_has_gpu = lambda: bool(tf.config.get_visible_devices("GPU"))

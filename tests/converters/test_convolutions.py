@@ -33,7 +33,7 @@ def test_padding_strides_and_dilation(mode):
 
 def test_strided_same_padding_needs_no_padding_layer(mode):
     def function(x):
-        shapes = [(3, 3, 2), (7, 4, 3), (2, 2, 2), (1, 1, 4)]
+        shapes = [(3, 3, 2), (7, 3, 3), (2, 2, 2), (1, 1, 4)]
         return [tf.nn.conv2d(x, kernel(height, width, 4, 3), stride, "SAME") for height, width, stride in shapes]
 
     assert not check_converter(function, [*IMAGES, normal(1, 1, 2, 4)], mode).layers("SLICE")

@@ -58,3 +58,18 @@ def test_what_keras_writes_where_there_is_a_gpu(name, mode, monkeypatch):
         refused=time_major(mode),
     )
     assert "CudnnRNNV3" in {node.op for node in checked.graph}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["lstm", "backward_gru"])
+def test_against_the_cudnn_kernel(name):
+    if not tf.config.list_physical_devices("GPU"):
+        pytest.skip("TensorFlow sees no GPU")
+    function = with_and_without_mask(built(LAYERS[name](use_cudnn=True)))
+
+    def on_the_gpu(x, mask):
+        with tf.device("/GPU:0"):
+            return function(x, mask)
+
+    checked = check_converter(function, FEEDS[::2], oracle=on_the_gpu, atol=5e-3)  # cuDNN multiplies in TF32.
+    assert "CudnnRNNV3" in {node.op for node in checked.graph}

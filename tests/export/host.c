@@ -134,6 +134,7 @@ static void print_stats(void) {
 }
 
 int main(int argc, char** argv) {
+  setlinebuf(stdout);
   require(tftrt_dyn_is_registered(), "the ops are not registered");
   require(argc > 4 && argc < MOST && atoi(argv[1]) <= MOST, "usage: host THREADS ROUNDS JOB MODEL...");
   int thread_count = atoi(argv[1]);

@@ -36,6 +36,7 @@ def host(tmp_path_factory):
 def run(host, *arguments, **changes):
     environment = {
         "TFTRT_DYN_LIBPYTHON": "{LIBDIR}/libpython{LDVERSION}.so.1.0".format_map(sysconfig.get_config_vars()),
+        "PYTHONFAULTHANDLER": "1",
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "PYTHONPATH": os.pathsep.join([str(PACKAGE.parent), os.environ.get("PYTHONPATH", "")]),
     }
@@ -100,7 +101,7 @@ def test_exports_answer_from_several_threads(host, tmp_path):
 
     (tmp_path / "job").write_bytes(b"".join(job_of(exports[name], feeds[name]) for name in feeds))
     result = run(host, THREADS, ROUNDS, tmp_path / "job", *exports.values())
-    assert result.returncode == 0, result.stderr[-3000:]
+    assert result.returncode == 0, (result.stdout, result.stderr[-3000:])
 
     for thread in range(THREADS):
         with open(tmp_path / f"job.{thread}", "rb") as file:

@@ -14,7 +14,7 @@ sizes = pytest.mark.parametrize(
 
 def check(model, feeds, path):
     # A model that ignored its input would match whatever the engine did with it.
-    [rows] = model.predict_on_batch(feeds[1] if len(feeds[1]) > 1 else next(iter(feeds[1].values()))).values()
+    [rows] = model(feeds[1] if len(feeds[1]) > 1 else next(iter(feeds[1].values()))).values()
     assert np.abs(rows[0] - rows[1]).max() > 0.02 * np.ptp(rows)
     model.export(path, verbose=False)
     convert_and_compare(path, feeds)

@@ -86,22 +86,20 @@ class Compiler:
         if not verifier:
             engine = BuiltEngine(segment, planner.variants(), seen)
         else:
-            tolerance = self._tolerance(segment)
+            tolerance, errors = self._tolerance(segment), []
 
             def measured(candidate: Sequence[Variant]) -> BuiltEngine | None:
                 """The engine, if it is within the tolerance."""
-                nonlocal least
                 trial = BuiltEngine(segment, candidate, seen)
                 trial.error = verifier.error(trial, tolerance)
-                least = min(least, trial.error or 0)
+                errors.append(trial.error or 0)
                 return trial if (trial.error or 0) <= tolerance else None
 
-            least = float("inf")
             self._step(f"Verifying {segment.size} nodes against TensorFlow")
             found = planner.search(measured, self._step)
             if found is None:
                 raise _Disagrees(
-                    f"its engine differs from TensorFlow by {least:.2g}, over the tolerance of {tolerance:g}"
+                    f"its engine differs from TensorFlow by {min(errors):.2g}, over the tolerance of {tolerance:g}"
                 )
             engine = found
             engine.verified_on = None if engine.error is None else "gpu" if verifier.on_gpu else "reference executor"
@@ -201,7 +199,8 @@ def _spread(seen: Sequence[Arrays]) -> list[Arrays]:
 
 def _synthetic(engine: BuiltEngine) -> list[Arrays]:
     """Seeded inputs in each profile's preferred shapes. Integers are 0 or 1, which suits most indices and masks."""
-    rng, feeds = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    feeds: list[Arrays] = []
     for plan in engine.entry.plans:
         for profile in plan.profiles:
             feed = []

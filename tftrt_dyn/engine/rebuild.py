@@ -38,7 +38,7 @@ def rebuild(order: Order) -> list[tuple[Plan, Callable[[], Executor]]]:
         keys = [f"{tftrt_dyn.__version__} {order.entry.checksum} {here} {plan}" for plan in engine.entry.plans]
         is_cached = all(cached := list(map(disk_cache.read, keys)))
         if is_cached:
-            engine.plans = cached
+            engine.plans = list(cached)
             for plan, contents in zip(engine.entry.plans, cached, strict=True):
                 plan.asset = Asset.of(contents, "plan")
         engine.build()

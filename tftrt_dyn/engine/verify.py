@@ -65,8 +65,9 @@ class Verifier:
         """None if there is nothing to compare. Builds `engine` if that is needed to run it."""
         answers = self._answers(engine, records)
         compared = [(got, wanted) for got, wanted in zip(answers, self._wanted, strict=True) if got is not None]
-        if not compared:
-            return None
+        if not compared:  # Where TensorFlow answers and only the overflow guard can object, the engine overflowed.
+            overflows = any(plan.recipe.finite for plan in engine.entry.plans) and self._feeds
+            return math.inf if overflows else None
         error = relative_error(*zip(*compared, strict=True))
         return min(error, self._error_at_decisions(engine)) if error > tolerance else error
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -40,6 +41,7 @@ class Emitter:
         # TensorFlow keeps one library for a process, so the functions of two models must not share a name.
         self._stem = f"tftrt_dyn_{uuid.uuid4().hex[:12]}"
         self._count = 0
+        self._bodies: dict[bytes, str] = {}
 
     def top_level(self, graph: Graph, prefix: str, inputs: Mapping[str, Ref]) -> Iterator[Any]:
         """Nodes for a GraphDef, whose tensors `inputs` stand for the Placeholders."""
@@ -76,17 +78,25 @@ class Emitter:
             function.control_ret[name] = name
         return function
 
+    def _body(self, graph: Graph, is_call: bool) -> str:
+        """The name of its function. Equal bodies share one, since Python traces each function at load time."""
+        function = self.function(graph)
+        name, function.signature.name = function.signature.name, ""
+        if is_call:
+            function.attr["_noinline"].b = True
+        key = hashlib.sha256(function.SerializeToString(deterministic=True)).digest()
+        if self._bodies.setdefault(key, name) == name:
+            function.signature.name = name
+            self.library.function.append(function)
+        return self._bodies[key]
+
     def _node(self, node: Node, names: Mapping[str, str], tensors: Mapping[Ref, str]) -> Any:
         attrs = self._typed_attrs(node) | {"_output_shapes": shapes_attr(node.outputs)}
         if node.value is not None:
             attrs["value"] = ops.AttrValue(tensor=tf.make_tensor_proto(node.value, node.outputs[0].dtype))
         if "_class" in attrs:
             attrs["_class"] = ops.encode_attr([f"loc:@{names[name]}" for name in node["_class"]])
-        functions = [self.function(body) for body in node.bodies]
-        if node.op in ops.CALLS and functions:
-            functions[0].attr["_noinline"].b = True
-        self.library.function.extend(functions)
-        called = [{"name": function.signature.name} for function in functions]
+        called = [{"name": self._body(body, is_call=node.op in ops.CALLS)} for body in node.bodies]
         if node.op.endswith("Case"):
             attrs["branches"] = ops.AttrValue(list={"func": called})
         else:

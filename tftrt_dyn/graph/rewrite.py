@@ -14,11 +14,11 @@ import tensorflow as tf
 from tftrt_dyn.graph import ops
 from tftrt_dyn.graph.assets import RegisteredAssets, register_assets
 from tftrt_dyn.graph.emit import Emitter, anchored_outputs
-from tftrt_dyn.graph.ir import Graph, Ref
+from tftrt_dyn.graph.ir import Ref
 from tftrt_dyn.graph.parse import callee, library_of
 from tftrt_dyn.graph.saved_model import SavedModel
-from tftrt_dyn.graph.splice import MANIFEST, for_sessions
 from tftrt_dyn.graph.units import Endpoint, Unit
+from tftrt_dyn.graph.way_out import MANIFEST
 
 
 def rewrite(model: SavedModel, units: Sequence[Unit], files: Sequence[str]) -> None:
@@ -56,16 +56,13 @@ def _replace_function(
     graph.outputs = anchored_outputs(graph) if graph.effects else graph.outputs
     graph.prune()
 
-    def emit(body: Graph) -> Any:
-        function = emitter.function(body, [*(old.signature.input_arg[index].name for index in kept), MANIFEST.node])
-        for position, index in enumerate(kept):
-            function.signature.input_arg[position].CopyFrom(old.signature.input_arg[index])
-            if index in old.arg_attr:
-                function.arg_attr[position].CopyFrom(old.arg_attr[index])
-        emitter.library.function.append(function)
-        return function
+    new = emitter.function(graph, [*(old.signature.input_arg[index].name for index in kept), MANIFEST.node])
+    for position, index in enumerate(kept):
+        new.signature.input_arg[position].CopyFrom(old.signature.input_arg[index])
+        if index in old.arg_attr:
+            new.arg_attr[position].CopyFrom(old.arg_attr[index])
+    emitter.library.function.append(new)
 
-    new = emit(graph)
     bound = [*(saved.bound_inputs[index - explicit] for index in kept if index >= explicit), assets.manifest_object]
     saved.bound_inputs[:] = bound
     objects.concrete_functions[new.signature.name].CopyFrom(saved)
@@ -81,9 +78,9 @@ def _replace_function(
 
     for call in model.nodes.values():
         if call.op in ops.CALLS and callee(call, model.library) is old:
-            controls, plain = [tensor for tensor in call.input if tensor[0] == "^"], for_sessions(graph)
+            controls = [tensor for tensor in call.input if tensor[0] == "^"]
             call.input[:] = [*(call.input[index] for index in kept), str(assets.manifest_tensor), *controls]
-            call.attr["f"].CopyFrom(ops.function_attr((new if plain is graph else emit(plain)).signature.name))
+            call.attr["f"].CopyFrom(ops.function_attr(new.signature.name))
             call.attr["Tin"].CopyFrom(ops.encode_attr([tf.as_dtype(arg.type) for arg in new.signature.input_arg]))
             for stale in ("_XlaMustCompile", "_read_only_resource_inputs"):
                 call.attr.pop(stale, None)
@@ -91,7 +88,7 @@ def _replace_function(
 
 def _replace_top_level(model: SavedModel, unit: Unit, prefix: str, assets: RegisteredAssets, emitter: Emitter) -> None:
     """Add the converted nodes beside the original ones, which training and other tensors' readers may need."""
-    graph, graph_def = for_sessions(unit.graph), model.meta_graph.graph_def
+    graph, graph_def = unit.graph, model.meta_graph.graph_def
     results = anchored_outputs(graph)
     added = list(emitter.top_level(graph, prefix, unit.sources | {MANIFEST.node: assets.manifest_tensor}))
     by_name = {node.name: node for node in added}

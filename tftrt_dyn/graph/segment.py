@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from tftrt_dyn.graph.ir import Graph, Node, Ref, placeholder
 
+MOST_NODES = 4096  # TensorRT's build time grows faster than a network does.
+
 
 @dataclass(eq=False)
 class Segment:
@@ -40,17 +42,21 @@ def find_segments(graph: Graph, native: Container[str]) -> Iterator[Segment]:
         if converts(node):
             groups[depth[node.name]].append(node)
 
-    def group_of(node: Node) -> int | None:
-        return depth[node.name] if converts(node) else None
-
-    crossing = {ref for node in graph for ref in node.inputs if group_of(graph.nodes[ref.node]) != group_of(node)}
+    parts = [part for level in sorted(groups, reverse=True) for part in _in_even_parts(groups[level][::-1])]
+    part_of = {node.name: index for index, part in enumerate(parts) for node in part}
+    crossing = {ref for node in graph for ref in node.inputs if part_of.get(ref.node) != part_of.get(node.name)}
     crossing |= set(graph.outputs)
-    for level in sorted(groups, reverse=True):
-        yield _extract(graph, groups[level][::-1], crossing)
+    for members in parts:
+        yield _extract(graph, members, crossing)
     for node in graph:
         if node.name in native and not node.pinned:
             for body in node.bodies:
                 yield from find_segments(body, native)
+
+
+def _in_even_parts(nodes: list[Node]) -> list[list[Node]]:
+    count = -(-len(nodes) // MOST_NODES)
+    return [nodes[len(nodes) * index // count : len(nodes) * (index + 1) // count] for index in range(count)]
 
 
 def head_of(segment: Segment, count: int) -> Segment:

@@ -11,12 +11,11 @@ from tftrt_dyn.engine.manifest import EngineEntry
 from tftrt_dyn.graph import ops
 from tftrt_dyn.graph.ir import Graph, Ref, Spec, make_node, placeholder
 from tftrt_dyn.graph.segment import Segment
+from tftrt_dyn.graph.way_out import MANIFEST, call, merged, preferring_gpu, switched
 from tftrt_dyn.graph.weights import WeightFile, is_weight
 from tftrt_dyn.runtime.op import ENGINE_OP, WEIGHTS_OP
 
-MANIFEST = Ref("tftrt_dyn_manifest")  # The manifest's path. `pass_manifest` makes it an input of each graph.
 MANIFEST_SPEC = Spec(tf.string, ())
-_ANY_GPU = "/device:GPU:*"
 
 
 def splice_engines(graph: Graph, engines: Sequence[tuple[Segment, EngineEntry]]) -> None:
@@ -62,47 +61,18 @@ def _splice(segment: Segment, entry: EngineEntry, follows_input: bool) -> list[R
     )
     members = {node.name for node in segment.members}
     engine.controls = list(dict.fromkeys(c for node in segment.members for c in node.controls if c not in members))
-    added = [engine]
-
-    def switch(ref: Ref, spec: Spec, port: int) -> Ref:
-        """The tensor if the engine answered (port 1) or did not (port 0), and otherwise a dead one."""
-        added.append(make_node(f"{name}/switch{len(added)}", "Switch", [ref, Ref(name)], [spec] * 2, T=spec.dtype))
-        return Ref(added[-1].name, port)
-
-    # Not an If: on a GPU, that hands its branches int32 tensors in the wrong memory.
-    own_ops = graph.copy()
-    for node in own_ops.all_nodes() if follows_input else ():
-        node.device = node.device or _ANY_GPU
-    call = make_node(
-        name + "/tensorflow",
-        "StatefulPartitionedCall" if graph.effects else "PartitionedCall",
-        [switch(ref, parent.spec(ref), 0) for ref in segment.inputs],
-        specs,
-        config_proto=tf.compat.v1.ConfigProto(allow_soft_placement=True).SerializeToString(),
-    )
-    call.bodies = [own_ops]
-    answers = [switch(ref, spec, 1) for ref, spec in zip(engine.refs[1:], engine.outputs[1:], strict=True)]
-    merges = [
-        make_node(f"{name}/merge{port}", "Merge", [answer, own], [spec, Spec(tf.int32, ())], T=spec.dtype, N=2)
-        for port, (answer, own, spec) in enumerate(zip(answers, call.refs, specs, strict=True))
-    ]
-    for node in (*added, call, *merges):
+    inputs = switched(name + "/input", Ref(name), segment.inputs, graph.input_specs)
+    answers = switched(name + "/answer", Ref(name), engine.refs[1:], engine.outputs[1:])
+    body = preferring_gpu(graph) if follows_input else graph
+    own_ops = call(name + "/tensorflow", body, [Ref(node.name, 0) for node in inputs])
+    merges = merged(name + "/result", [Ref(node.name, 1) for node in answers], own_ops)
+    for node in (engine, *inputs, *answers, own_ops, *merges):
         parent.add(node)
         if follows_input:
             # Host inputs then reach the host kernel, whose pinned copies are faster than TensorFlow's.
             anchor = max(data or on_host, key=lambda ref: len(parent.spec(ref).shape or ()))
             node.attrs["_class"] = ops.encode_attr([anchor.node])
     return [Ref(merge.name) for merge in merges]
-
-
-def for_sessions(graph: Graph) -> Graph:
-    """`graph`, or a copy with no wish for a GPU. Sessions, as in Serving, fail where they cannot grant one."""
-    if all(node.device != _ANY_GPU for node in graph.all_nodes()):
-        return graph
-    graph = graph.copy()
-    for node in graph.all_nodes():
-        node.device = "" if node.device == _ANY_GPU else node.device
-    return graph
 
 
 def load_weights_from(file: WeightFile, graph: Graph) -> None:

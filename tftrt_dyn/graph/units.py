@@ -110,7 +110,8 @@ def _add_tf2(
 ) -> None:
     """Signatures are thin wrappers. Converting the function inside them also serves `model.serve` and its like."""
     saved = model.meta_graph.object_graph_def.concrete_functions
-    outer = root = callee(call, model.library)
+    outer: Any = callee(call, model.library)
+    root = outer
     endpoints: dict[str, Endpoint] = {}
     while True:
         arguments, results = root.signature.input_arg, root.signature.output_arg

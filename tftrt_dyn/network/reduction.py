@@ -26,7 +26,7 @@ class Reduction(Elementwise):
     def reduce(
         self, op: Literal["SUM", "PROD", "MAX", "MIN", "AVG"], x: Value, axes: Iterable[int], keep_dims: bool = False
     ) -> Value:
-        """On booleans MAX is "any" and MIN is "all". As in TensorFlow on a GPU, MAX and MIN skip NaNs."""
+        """On booleans MAX is "any" and MIN is "all". Whether MAX and MIN skip a NaN is not defined."""
         axes = sorted({x.axis(axis) for axis in axes})
         if not axes:
             return x

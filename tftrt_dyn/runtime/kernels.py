@@ -1,4 +1,4 @@
-"""What the two ops do when TensorFlow runs them."""
+"""What the ops do when TensorFlow runs them."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ from tftrt_dyn.runtime import cuda
 from tftrt_dyn.runtime.c_api import BOOL, UINT8, CApi
 from tftrt_dyn.runtime.call import Call, Shape
 from tftrt_dyn.runtime.engine import Engine
+from tftrt_dyn.runtime.settings import settings
 
 
 class Kernel:
     def __init__(self, api: CApi, construction: int, status: int, on_gpu: bool) -> None:
         self._api, self._on_gpu = api, on_gpu
-        self._checksum = api.string_attr(construction, b"checksum", status)
         self._lock = threading.Lock()
 
     def compute(self, context: int, status: int) -> None:
         raise NotImplementedError
 
     def close(self) -> None:
-        raise NotImplementedError
+        """Free what it holds."""
 
     def _manifest(self, context: int, status: int) -> Path:
         return Path(os.fsdecode(self._api.string_input(context, 0, status))).absolute()
@@ -36,6 +36,7 @@ class Kernel:
 class EngineKernel(Kernel):
     def __init__(self, api: CApi, construction: int, status: int, on_gpu: bool) -> None:
         super().__init__(api, construction, status, on_gpu)
+        self._checksum = api.string_attr(construction, b"checksum", status)
         self._name = api.string_attr(construction, b"engine", status)
         self._output_types = api.list_attr(construction, b"Tout", status, of_types=True)
         self._on_host = api.list_attr(construction, b"shape_positions", status)
@@ -88,6 +89,7 @@ class WeightsKernel(Kernel):
 
     def __init__(self, api: CApi, construction: int, status: int, on_gpu: bool) -> None:
         super().__init__(api, construction, status, on_gpu)
+        self._checksum = api.string_attr(construction, b"checksum", status)
         self._asset = Asset(api.string_attr(construction, b"file", status), self._checksum)
         self._types = api.list_attr(construction, b"T", status, of_types=True)
         self._offsets, ranks, sizes = (
@@ -123,3 +125,11 @@ class WeightsKernel(Kernel):
     def close(self) -> None:
         while self._tensors:
             self._api.lib.TF_DeleteTensor(self._tensors.pop())
+
+
+class HasGpuKernel(Kernel):
+    """Whether ops that are on the host could move to one of TensorFlow's GPUs."""
+
+    def compute(self, context: int, status: int) -> None:
+        can_move = not self._on_gpu and settings.tensorflow_has_gpu()
+        ctypes.c_bool.from_address(self._api.allocate_output(context, 0, BOOL, (), status)).value = can_move

@@ -1,4 +1,4 @@
-"""Register the engine op and the weights op, with Python functions as their kernels."""
+"""Register the engine op and its two helpers, with Python functions as their kernels."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.runtime import c_api, shutdown
 from tftrt_dyn.runtime.c_api import CApi
-from tftrt_dyn.runtime.kernels import EngineKernel, Kernel, WeightsKernel
+from tftrt_dyn.runtime.kernels import EngineKernel, HasGpuKernel, Kernel, WeightsKernel
 
-ENGINE_OP, WEIGHTS_OP = "TftrtDynEngine", "TftrtDynWeights"
+ENGINE_OP, WEIGHTS_OP, HAS_GPU_OP = "TftrtDynEngine", "TftrtDynWeights", "TftrtDynHasGpu"
 _CODES = {"damaged": c_api.DATA_LOSS, "out_of_memory": c_api.RESOURCE_EXHAUSTED}
 
 
@@ -59,6 +59,8 @@ _OPS = (
         ),
         ("manifest",),
     ),
+    # Its input only keeps it from being folded into a constant.
+    OpDefinition(HAS_GPU_OP, HasGpuKernel, ("manifest: string",), ("has_gpu: bool",), (), ("manifest", "has_gpu")),
 )
 
 

@@ -35,6 +35,8 @@ class Settings:
     # Gives the checked plan, after its optimistic twin if it has one, each with a function that loads it.
     # It raises `Fallback` if a later try may succeed. A C++ host has none.
     build: Callable[[Order], list[tuple[Plan, Callable[[], Executor]]]] | None = None
+    # A C++ host's sessions put the whole model on their GPU, if they have one.
+    tensorflow_has_gpu: Callable[[], bool] = lambda: False
 
     @property
     def is_strict(self) -> bool:

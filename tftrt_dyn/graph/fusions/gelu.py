@@ -22,7 +22,8 @@ def fuse_gelu(graph: Graph) -> None:
 
 def _factors(graph: Graph, ref: Ref, readers: Counter[Ref], is_root: bool = False) -> tuple[float, list[Ref]]:
     """A product as a number and tensors. A tensor that several nodes read, as GELU's input is, stays whole."""
-    number, tensors, pending = 1.0, [], [ref]
+    number, pending = 1.0, [ref]
+    tensors: list[Ref] = []
     while pending and len(tensors) < 4:
         node = graph.nodes[(current := pending.pop()).node]
         opens = readers[current] == 1 or (is_root and current == ref)
