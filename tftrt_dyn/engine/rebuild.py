@@ -39,12 +39,12 @@ def rebuild(order: Order) -> list[tuple[Plan, Callable[[], Executor]]]:
         is_cached = all(cached := list(map(disk_cache.read, keys)))
         if is_cached:
             engine.plans = list(cached)
-            for plan, contents in zip(engine.entry.plans, cached, strict=True):
-                plan.asset = Asset.of(contents, "plan")
+            for plan, saved in zip(engine.entry.plans, cached, strict=True):
+                plan.asset = Asset.of(saved, "plan")
         engine.build()
         _verify(engine, order)
-    for key, contents in () if is_cached else zip(keys, engine.plans, strict=True):
-        disk_cache.write(key, contents)
+    for key, built in () if is_cached else zip(keys, engine.plans, strict=True):
+        disk_cache.write(key, built)
     # The model's own entry says which inputs the op keeps on the host. With no samples, no call waits for a recording.
     entry = replace(order.entry, sample_shapes=[], **here)  # type: ignore[arg-type]
     return [
