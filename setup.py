@@ -26,6 +26,8 @@ setup(
     extras_require={
         "tensorrt": ["tensorrt>=10.13,<12"],
         "test": ["pytest", "pytest-xdist"],
+        # For `pytest --slow` and benchmarks/.
+        "benchmarks": ["huggingface-hub", "matplotlib", "safetensors", "scikit-image", "tf2onnx", "tokenizers>=1"],
     },
     entry_points={"console_scripts": ["tftrt-dyn = tftrt_dyn.cli:run"]},
 )

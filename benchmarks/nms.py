@@ -5,6 +5,7 @@ Both run as loaded SavedModels, with host tensors in and numpy out, and their an
 
 from __future__ import annotations
 
+import json
 import statistics
 import tempfile
 import time
@@ -83,7 +84,9 @@ def measure(signature: Callable[..., dict[str, tf.Tensor]], feed: Feed) -> tuple
 
 def print_workspaces(model: Path) -> None:
     library = backend.get()
-    [plan] = model.rglob("*.plan")
+    [manifest] = model.rglob("*.manifest.json")
+    [entry] = json.loads(manifest.read_text())["engines"].values()
+    plan = manifest.with_name(entry["plans"][-1]["asset"]["file"])  # The one with the loop.
     runtime = library.trt.Runtime(library.logger)
     engine = runtime.deserialize_cuda_engine(plan.read_bytes())
     context, _config = library.create_context(engine, library.create_kernel_cache(engine, b""), False)
