@@ -32,7 +32,8 @@ from tftrt_dyn.engine.verify import relative_error
 _MODELS = flags.DEFINE_list("models", list(WORKLOADS), "Which models to time.")
 _CONTENDERS = flags.DEFINE_list(
     "contenders",
-    ["tensorflow", "xla_fp32", "xla_fp16", "onnx_fp16", "ours_fp16", "ours_fp32", "ours_int8:bert"],
+    ["tensorflow", "xla_fp32", "xla_fp16", "onnx_fp16", "ours_fp16", "ours_int8:bert"]
+    + [f"ours_fp32:{name}" for name in ("resnet50", "mobilenet_v2", "unet")],
     f"Of {', '.join(CONTENDERS)}. NAME:MODEL times one on that model only.",
 )
 _JOBS = flags.DEFINE_integer("jobs", os.cpu_count(), "How many processes prepare at once.")

@@ -56,8 +56,9 @@ def onnx(model: Servable, samples: Sequence[Feed]) -> Any:
 
 def ours(model: Servable, samples: Sequence[Feed], precision: str) -> Any:
     path = saved(model)
-    report = tftrt_dyn.convert(path, path + "_trt", samples=samples, precision=precision, progress=False)
-    print(report, flush=True)
+    # Verifying takes as long again, and the benchmark checks the answers itself.
+    report = tftrt_dyn.convert(path, path + "_trt", samples=samples, precision=precision, verify=False, progress=False)
+    assert not report.signatures["serving_default"].native_ops, report
     return signature(path + "_trt")
 
 

@@ -73,8 +73,10 @@ def _images(size: int) -> Callable[[int, int], Feed]:
     return lambda batch, seed: {"image": vision.images(batch, size, size, seed)}
 
 
-def _application(name: str, held_out: bool = False) -> Workload:
-    return Workload(f"{name} 224²", lambda: _keras(vision.application(name)), _images(224), (1, 32), held_out)
+def _application(name: str, held_out: bool = False, **options: int) -> Workload:
+    return Workload(
+        f"{name} 224²", lambda: _keras(vision.application(name, **options)), _images(224), (1, 32), held_out
+    )
 
 
 WORKLOADS = {
@@ -96,6 +98,6 @@ WORKLOADS = {
     ),
     "efficientnet_b0": _application("EfficientNetB0", held_out=True),
     "densenet121": _application("DenseNet121", held_out=True),
-    "inception_v3": _application("InceptionV3", held_out=True),
+    "inception_v3": _application("InceptionV3", held_out=True, fitted_size=224),
     "vit": Workload("ViT-S/16 224²", lambda: _keras(vit.vit(width=384, heads=6)), _images(224), (1, 32), held_out=True),
 }

@@ -19,6 +19,11 @@ def engines_running():
     return contextlib.nullcontext() if cuda.device_count() else tftrt_dyn.testing.reference_executor()
 
 
+def with_tf32(tolerance):
+    """Options of `convert_and_compare` that leave TF32 on, as users do. `tolerance` holds where there is no GPU."""
+    return {"tf32": True, "tolerance": 0.02 if cuda.device_count() else tolerance}
+
+
 def save(function, path, **specs):
     """Save `function`, with TensorSpecs by argument name, as a model's default signature."""
     module = tf.Module()

@@ -17,7 +17,7 @@ def images(batch: int, height: int, width: int, seed: int = 0) -> np.ndarray:
     return np.mean(layers, 0, np.float32) * 255
 
 
-def application(name: str, classes: int = 1000) -> keras.Model:
+def application(name: str, classes: int = 1000, fitted_size: int = 96) -> keras.Model:
     """A classifier from `keras.applications`, such as "ResNet50". Its head pools, so that any size fits."""
     keras.utils.set_random_seed(0)
     image = keras.Input((None, None, 3), name="image")
@@ -26,7 +26,7 @@ def application(name: str, classes: int = 1000) -> keras.Model:
         body = keras.models.clone_model(build(input_shape=(224, 224, 3)), image)
     else:
         body = build(input_tensor=image)
-    features = fit_statistics(body, images(8, 96, 96))
+    features = fit_statistics(body, images(8, fitted_size, fitted_size))
     head = keras.layers.Dense(classes, activation="softmax")
     model = keras.Model(image, {"probabilities": head(body.output)})
     # Centred logits of unit spread, so that the top class depends on the image.

@@ -18,7 +18,7 @@ WEIGHTS = normal(6, 6) / 3
 def test_bidirectional_lstm_tagger(size, tmp_path, monkeypatch):
     monkeypatch.setattr(keras_rnn, "_is_gpu_available", lambda: False)  # The original must run on the CPU.
     model, feeds = tagger(**size), [{"ids": tokens(*shape)["ids"]} for shape in [(1, 40), (4, 19), (2, 1)]]
-    tags = model.predict_on_batch(feeds[1]["ids"])["tags"]
+    tags = np.asarray(model(feeds[1]["ids"])["tags"])
     assert np.abs(tags[0, 0] - tags[1, 0]).max() > 0.02 * np.ptp(tags)
     model.export(tmp_path / "tagger", verbose=False)
     convert_and_compare(tmp_path / "tagger", feeds)

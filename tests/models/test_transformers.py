@@ -4,7 +4,7 @@ import pytest
 from benchmarks.models import text
 from benchmarks.models.vision import images
 from benchmarks.models.vit import vit
-from tests.support import convert_and_compare
+from tests.support import convert_and_compare, with_tf32
 
 TINY = {"layers": 2, "width": 32, "heads": 4}
 sizes = pytest.mark.parametrize(
@@ -17,7 +17,7 @@ def check(model, feeds, path):
     [rows] = model(feeds[1] if len(feeds[1]) > 1 else next(iter(feeds[1].values()))).values()
     assert np.abs(rows[0] - rows[1]).max() > 0.02 * np.ptp(rows)
     model.export(path, verbose=False)
-    convert_and_compare(path, feeds)
+    convert_and_compare(path, feeds, **with_tf32(1e-4))
 
 
 @sizes

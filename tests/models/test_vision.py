@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.models import vision
-from tests.support import convert_and_compare
-from tftrt_dyn.runtime import cuda
+from tests.support import convert_and_compare, with_tf32
 
 SLOW_FAMILIES = [
     "ConvNeXtTiny",
@@ -29,8 +28,7 @@ def check(model, shapes, folder):
     [outputs] = model(batches[-1]).values()
     assert np.abs(outputs[0] - outputs[1]).max() > 0.1 * np.abs(outputs).max(), "the output must depend on the image"
     model.export(str(folder / "model"), verbose=False)
-    tolerance = 0.02 if cuda.device_count() else 1e-3  # A GPU rounds to TF32, as it does for TensorFlow.
-    convert_and_compare(folder / "model", [{"image": batch} for batch in batches], tolerance=tolerance, tf32=True)
+    convert_and_compare(folder / "model", [{"image": batch} for batch in batches], **with_tf32(1e-3))
 
 
 @pytest.mark.parametrize("name", ["MobileNet", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_FAMILIES)])
