@@ -16,7 +16,7 @@ MOST_ITERATIONS = 100_000
 @register_converter(
     "While",
     "StatelessWhile",
-    limits="Each variable keeps its shape and is no plain copy of another. No shape in the body depends on data.",
+    limits="Each variable keeps its shape, and merges no unknown size with another. No shape inside depends on data.",
 )
 def while_(net: Network, node: Node, *initial: Carried) -> list[Carried]:
     written = [at for at in range(len(initial)) if loops.is_only_written(node, at)]
@@ -44,6 +44,11 @@ def _trip_count(net: Network, node: Node, initial: Sequence[Carried], from_data:
     return functools.reduce(dims.minimum, counts)
 
 
+def _is_merged(size: Dim) -> bool:
+    terms = size.terms.items() if isinstance(size, dims.Sym) else ()
+    return any((len(atoms) > 1 or factor > 1) and any(atom.op == "SIZE" for atom in atoms) for atoms, factor in terms)
+
+
 class _Variables:
     """The variables that a loop must carry from one iteration to the next, but for those at `apart`."""
 
@@ -63,7 +68,11 @@ class _Variables:
         return [values[at] for at in self._places]
 
     def tensors(self, values: Sequence[Carried]) -> list[Value]:
-        return tensors_of(self._chosen(values), self._like)
+        tensors = tensors_of(self._chosen(values), self._like)
+        for x in tensors:
+            if any(map(_is_merged, x.shape)):  # On the GPU, part of such a variable came out wrong.
+                raise Unsupported(f"a loop's variable must not have an unknown size merged with another, as {x} has")
+        return tensors
 
     def values(self, tensors: Sequence[Value], others: Mapping[int, Any] | None = None) -> list[Carried]:
         changed = {**dict(zip(self._places, rebuilt(tensors, self._like), strict=True)), **(others or {})}

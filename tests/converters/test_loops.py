@@ -85,11 +85,22 @@ def test_a_variable_that_starts_as_a_transposition():
     check_converter(function, [normal(6, 3), normal(4, 1)])
 
 
-def test_variables_that_trade_places_are_refused():
+def test_variables_trade_places():
     def function(x, n):
-        return tf.while_loop(lambda i, *_: i < n, lambda i, a, b: (i + 1, b, a), (0, x, x * 2))[1:]
+        def step(i, a, b, c, d, p, q, yes, no):
+            return i + 1, b, a, tf.maximum(d, d), c * 1, q, p, no, yes
 
-    check_converter(function, COUNTED, refused="another's value")
+        state = (0, x, x * 2, x + 1, -x, 1, 2, x > 0, x > 1)
+        return [tf.while_loop(lambda i, *_, k=k: i < k, step, state)[1:] for k in (n, 7)]
+
+    check_converter(function, COUNTED)
+
+
+def test_a_variable_that_flattens_an_unknown_size_is_refused():
+    def function(x):
+        return repeat(6, lambda _, y: tf.tanh(y), tf.reshape(x, [-1]))
+
+    check_converter(function, [normal(3, 4), normal(1, 4)], refused="unknown size merged")
 
 
 def test_nested_loops_and_branches(mode):

@@ -8,8 +8,6 @@ from typing import Any
 
 from tftrt_dyn.network.dims import Atom, Dim, Sym, bounds
 
-_VIEWS = ("IDENTITY", "SHUFFLE", "SLICE")
-
 
 def atoms_of(dim: Dim) -> Iterator[Atom]:
     """The tensor sizes and elements from which a dim is computed."""
@@ -58,16 +56,11 @@ class Dataflow:
             self._producers |= {layer.get_output(port).name: layer for port in range(layer.num_outputs)}
         self._indexed = self._definition.num_layers
 
-    def aliases(self, tensor: Any) -> Iterator[str]:
-        """The names of `tensor` and of those of which it may be a mere view."""
-        self._catch_up()
-        yield tensor.name
-        while (layer := self._producers.get(tensor.name)) and self._trt.ILayer.type.fget(layer).name in _VIEWS:
-            tensor = layer.get_input(0)
-            yield tensor.name
+    def reaches(self, tensor: Any, sources: Container[str] | None, barriers: Container[str]) -> bool:
+        """Whether `tensor` is computed from one of the tensors named in `sources`, or with None, from any input.
 
-    def reaches(self, tensor: Any, sources: Container[str] | None, through_shapes: bool) -> bool:
-        """Whether `tensor` is computed from one of the tensors named in `sources`, or with None, from any input."""
+        Paths through the types of layer in `barriers` do not count.
+        """
         self._catch_up()
         pending, seen = [tensor.name], {tensor.name}
         while pending:
@@ -75,7 +68,7 @@ class Dataflow:
             layer = self._producers.get(name)
             if layer is None if sources is None else name in sources:
                 return True
-            if layer is not None and (through_shapes or self._trt.ILayer.type.fget(layer).name != "SHAPE"):
+            if layer is not None and self._trt.ILayer.type.fget(layer).name not in barriers:
                 fresh = {source for source in inputs_of(layer) if source} - seen
                 seen |= fresh
                 pending += fresh

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims
 from tftrt_dyn.network.dims import Dim
+from tftrt_dyn.network.dtypes import int32
 from tftrt_dyn.network.scopes import Scope, Scopes
 from tftrt_dyn.network.value import Value
 
@@ -35,10 +36,19 @@ class Loop:
     def update(self, state: Value, following: Value) -> None:
         net = self._net
         following = net.conform(following, state.shape, "a loop's variable must keep its shape")
-        # TensorRT assigns such variables one by one, so that `a, b = b, a` loses one of them.
-        if net.is_copy(following, [other for other in self._recurrences if other is not state]):
-            raise Unsupported("a loop's variable must not take another's value unchanged")
-        self._recurrences[state][0].set_input(1, net.tensor(self._stored(following)))
+        stored = self._stored(following)
+        # TensorRT assigns plain copies one by one, so that `a, b = b, a` loses a value. Its optimiser makes copies
+        # of more than can be told here, so whatever could become one is multiplied by a 1 that it cannot foresee.
+        alike = [held for x, (_, held) in self._recurrences.items() if x is not state and x.dtype == state.dtype]
+        if net.may_be_copy(stored, alike):
+            stored = stored * net.cast(self._always, stored.dtype)
+        self._recurrences[state][0].set_input(1, net.tensor(stored))
+
+    @functools.cached_property
+    def _always(self) -> Value:
+        count = self.carry(self._net.constant(0, int32))
+        self._recurrences.pop(count)[0].set_input(1, self._net.tensor(count + 1))
+        return count > -1
 
     def last(self, state: Value) -> Value:
         net, held = self._net, self._recurrences[state][1]

@@ -17,6 +17,8 @@ from tftrt_dyn.network.dtypes import boolean, int32
 from tftrt_dyn.network.reduction import Reduction
 from tftrt_dyn.network.value import Value
 
+_NEVER_COPIES = ("SHAPE", "ACTIVATION", "SOFTMAX", "MATRIX_MULTIPLY", "CONVOLUTION")
+
 
 @dataclass
 class Counter:
@@ -62,11 +64,11 @@ class Scopes(Reduction):
             self.guards, self._scopes = scope.outer_guards, outer
 
     @contextlib.contextmanager
-    def only_if(self, condition: Value) -> Iterator[None]:
+    def only_if(self, condition: Value) -> Iterator[Scope]:
         """The layers added meanwhile always run, but their guards count only where the scalar `condition` holds."""
         with self._scope() as scope:
             scope.running = condition
-            yield
+            yield scope
         if scope.guards and not (condition.is_constant and not condition.array):
             self.guards.append(~condition | self.all_of(scope.guards))
 
@@ -138,24 +140,23 @@ class Scopes(Reduction):
             known[value] = self._reaches(value, entries)
         return known[value]
 
-    def is_copy(self, value: Value, sources: Iterable[Value]) -> bool:
-        """Whether `value` is one of `sources`, or a part or rearrangement of one."""
-        names = {self.tensor(source).name for source in sources}
-        return not names.isdisjoint(self._dataflow.aliases(self.tensor(value)))
+    def may_be_copy(self, value: Value, sources: Iterable[Value]) -> bool:
+        """Whether TensorRT could simplify `value` to one of `sources`, or to a part or rearrangement of one."""
+        return self._reaches(value, {self.tensor(source).name for source in sources}, _NEVER_COPIES)
 
     def depends_on_data(self, value: Value) -> bool:
         """False for what follows from constants and from the shapes of tensors."""
         return self._reaches(value, None)
 
-    def _reaches(self, value: Value, sources: set[str] | None, through_shapes: bool = False) -> bool:
+    def _reaches(self, value: Value, sources: set[str] | None, barriers: Sequence[str] = ("SHAPE",)) -> bool:
         mixed = self.mixes_batch
-        found = not value.is_constant and self._dataflow.reaches(self.tensor(value), sources, through_shapes)
+        found = not value.is_constant and self._dataflow.reaches(self.tensor(value), sources, barriers)
         self.mixes_batch = mixed
         return found
 
     def outside(self, scope: Scope, shape: Sequence[Dim]) -> list[Dim | None]:
         """`shape` with None for each size that is read off a tensor of the body."""
         return [
-            None if any(self._reaches(atom.args[0], scope.entries, True) for atom in atoms_of(size)) else size
+            None if any(self._reaches(atom.args[0], scope.entries, ()) for atom in atoms_of(size)) else size
             for size in shape
         ]
