@@ -10,11 +10,12 @@ YES, NO = np.bool_(True), np.bool_(False)
 FLAGGED = [(normal(3, 4), YES), (normal(3, 4), NO), (normal(1, 4), YES), (normal(5, 4), NO)]
 
 
-def test_if_becomes_a_conditional(mode):
+@pytest.mark.parametrize("known", [True, False])
+def test_if_becomes_a_conditional_only_where_sizes_are_known(known):
     def function(x, flag):
         return tf.cond(flag, lambda: (tf.tanh(x @ WEIGHTS), x, 1), lambda: (tf.nn.softmax(x), x * 2, 2))
 
-    assert check_converter(function, FLAGGED, mode).layers("CONDITION")
+    assert bool(check_converter(function, FLAGGED[:2] if known else FLAGGED).layers("CONDITION")) == known
 
 
 def test_cheap_branches_become_a_select(mode):

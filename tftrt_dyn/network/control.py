@@ -16,7 +16,7 @@ from tftrt_dyn.network.dataflow import slope_of
 from tftrt_dyn.network.dims import Dim
 from tftrt_dyn.network.dtypes import FLOATS, int32
 from tftrt_dyn.network.loop import Loop
-from tftrt_dyn.network.scopes import Counter, Scopes
+from tftrt_dyn.network.scopes import Counter, Scope, Scopes
 from tftrt_dyn.network.value import Value
 
 Body = Callable[[list[Value]], Sequence[Value]]
@@ -86,30 +86,42 @@ class Control(Scopes):
     ) -> list[Value]:
         """`then(arguments)` if the scalar `predicate` holds, else `otherwise(arguments)`.
 
-        Only what is computed from `arguments` is skipped. Without `lazy` nothing is, which saves a wait for the GPU.
+        Only what is computed from `arguments` is skipped, and only if all sizes are known. Without `lazy` nothing
+        is, which saves a wait for the GPU.
         Where the results differ in size, and the predicate depends on data, so does the size of the result.
         """
         if predicate.is_constant:
             return list((then if predicate.array else otherwise)(list(arguments)))
-        if not (lazy and self._can_skip(predicate)):
+        if not (lazy and self._can_skip(predicate, arguments)):
             results = []
             for body, taken in ((then, predicate), (otherwise, ~predicate)):
-                with self.only_if(taken):
-                    results.append(body(list(arguments)))
+                with self.only_if(taken) as scope:
+                    # As entries, the arguments decide no tensor's size, which could be anything in the other branch.
+                    results.append(body([self._through(scope, x) if lazy else x for x in arguments]))
+                    for x in results[-1] if lazy else ():
+                        if x.array is None:
+                            self.tensor(x)  # Refuses a result whose size depends on data.
             return [
                 self._merge(predicate, a, b, [a.shape, b.shape], functools.partial(self.select, predicate))
                 for a, b in zip(*results, strict=True)
             ]
         return self._conditional(predicate, then, otherwise, arguments)
 
-    def _can_skip(self, predicate: Value) -> bool:
-        """Nested conditionals do not build with unknown sizes. TensorRT also expands a condition on integer inputs
-        element by element, and overflows its stack on large ones.
+    def _through(self, scope: Scope, x: Value) -> Value:
+        return x if x.array is not None else self.enter(scope, self.definition.add_identity(self.tensor(x)), x.shape)
+
+    def _can_skip(self, predicate: Value, arguments: Sequence[Value]) -> bool:
+        """With an unknown size, a conditional may ask for more memory than the GPU has.
+
+        Nested conditionals may not build. TensorRT also expands a condition on integer inputs element by element,
+        and overflows its stack on large ones.
         """
         self.tensor(predicate)
-        inputs = map(self.definition.get_input, range(self.definition.num_inputs))
+        inputs = [self.definition.get_input(index) for index in range(self.definition.num_inputs)]
+        if not all(dims.is_static(x.shape) for x in arguments) or any(-1 in tuple(x.shape) for x in inputs):
+            return False
         integers = [x for x in inputs if NUMPY_DTYPES[x.dtype.name] not in FLOATS]
-        risky = {x.name for x in integers if math.prod(max(size, 0) for size in x.shape) > _MOST_EXPANDED}
+        risky = {x.name for x in integers if math.prod(x.shape) > _MOST_EXPANDED}
         return not any(scope.is_branch for scope in self._scopes) and not self._reaches(predicate, risky)
 
     def _conditional(self, predicate: Value, then: Body, otherwise: Body, arguments: Sequence[Value]) -> list[Value]:
