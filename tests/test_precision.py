@@ -122,3 +122,17 @@ def test_int8_keeps_the_grids_of_quantisation_aware_training(tmp_path):
     engine = engine_of(function, tmp_path, precision="int8", tolerance=2e-3, samples=None)
     assert engine.precisions == {"int8": ["dense0"], "float16": ["dense1"]}
     assert "signed 8-bit grid" in engine.notes[0]
+
+
+def test_scores_that_float16_makes_equal_do_not_cost_the_reduced_precision(tmp_path):
+    corners = abs(normal(1, 64, 1, 2))
+    boxes = np.concatenate([corners, corners + 0.5], -1)
+
+    def function(x):
+        scores = tf.sigmoid(dense(x, 0, np.repeat(WEIGHTS[0][:, :8], 8, 1) + normal(64, 64) * 1e-6))
+        return tf.image.combined_non_max_suppression(boxes, scores[:1, :, None], 20, 20)._asdict()
+
+    save(function, tmp_path / "model", x=ROWS)
+    report = tftrt_dyn.convert(tmp_path / "model", tmp_path / "trt", samples=FEEDS, precision="fp16")
+    [engine] = report.signatures[DEFAULT].engines
+    assert list(engine.precisions) == ["float16"] and 0 < engine.error < 0.02

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
 
 from tftrt_dyn.graph.ir import Graph, Node, Ref
 
@@ -44,3 +47,20 @@ def decision_inputs(graph: Graph) -> dict[Ref, list[str]]:
                     if ref.node not in graph.inputs:
                         found[ref].append(reader.name)
     return dict(found)
+
+
+def downstream(graph: Graph, nodes: Iterable[Node]) -> set[str]:
+    reached = {node.name for node in nodes}
+    for node in graph:
+        if any(ref.node in reached for ref in node.inputs):
+            reached.add(node.name)
+    return reached
+
+
+def has_ties(scores: np.ndarray, chosen: np.ndarray) -> bool:
+    """Whether a combined NMS met equal scores, which TensorFlow takes in no defined order."""
+    for candidates, best in zip(scores, chosen, strict=True):
+        contenders = candidates[candidates >= best[best != 0].min(initial=np.inf)]
+        if len(np.unique(contenders)) < len(contenders):
+            return True
+    return False

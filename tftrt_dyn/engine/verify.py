@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tftrt_dyn.engine.built import Arrays, BuiltEngine
-from tftrt_dyn.engine.decisions import decision_inputs
+from tftrt_dyn.engine.decisions import decision_inputs, downstream, has_ties
 from tftrt_dyn.engine.partition import Variant
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.graph.ir import Graph, Ref, placeholder
@@ -101,20 +101,28 @@ class Verifier:
         """A near tie may flip an argmax or an NMS. So check their inputs, and what follows from the engine's."""
         graph = self._segment.graph
         readers = decision_inputs(graph)
-        if not readers:
+        unordered = [node for node in graph if node.op == "CombinedNonMaxSuppression"]
+        if not readers and not unordered:
             return math.inf
         exposed = graph.copy()
         exposed.outputs += readers
         variants = [Variant(replace(each.recipe, finite=False), each.corners) for each in engine.variants]
         answers = self._answers(BuiltEngine(replace(self._segment, graph=exposed), variants, self._seen))
-        given = _given(exposed, readers)
+        given, count = _given(exposed, readers), len(exposed.outputs)
+        scores = [ref for node in unordered for ref in (exposed.nodes[node.name].inputs[1], Ref(node.name, 1))]
+        open_ended = downstream(graph, unordered)
         got, wanted = [], []
-        with oracle(exposed, exposed.outputs) as run:
+        with oracle(exposed, [*exposed.outputs, *scores]) as run:
             for feed, answer in zip(self._feeds, answers, strict=True):
                 if answer is not None:
-                    got.append(answer)
                     values = [*feed, *answer[len(graph.outputs) :]]
-                    wanted.append(run(dict(zip([*graph.inputs, *given], values, strict=True))))
+                    results = run(dict(zip([*graph.inputs, *given], values, strict=True)))
+                    is_tied = any(map(has_ties, results[count::2], results[count + 1 :: 2]))
+                    triples = zip(exposed.outputs, answer, results, strict=False)
+                    got.append(answer)
+                    wanted.append(
+                        [ours if is_tied and ref.node in open_ended else theirs for ref, ours, theirs in triples]
+                    )
         return relative_error(got, wanted) if got else math.inf
 
 
