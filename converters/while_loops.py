@@ -16,7 +16,8 @@ MOST_ITERATIONS = 100_000
 @register_converter(
     "While",
     "StatelessWhile",
-    limits="Each variable keeps its shape, and merges no unknown size with another. No shape inside depends on data.",
+    limits="Each variable keeps its shape, merges no unknown size with another, and trades no values with another. "
+    "No shape inside depends on data.",
 )
 def while_(net: Network, node: Node, *initial: Carried) -> list[Carried]:
     written = [at for at in range(len(initial)) if loops.is_only_written(node, at)]

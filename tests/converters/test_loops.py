@@ -68,10 +68,10 @@ def test_data_ends_the_loop(mode):
     check_converter(function, feeds, mode, refused=mixes_batch(mode))
 
 
-def test_variables_read_each_other(mode):
+def test_variables_read_others_that_change(mode):
     def function(x, n):
         def step(i, a, b, c):
-            return i + 1, b + 1, a * 2, x
+            return i + 1, b + 1, b * 2, a - x
 
         return [tf.while_loop(lambda i, *_, k=k: i < k, step, (0, x, x * 2, -x))[1:] for k in (n, 7)]
 
@@ -85,7 +85,7 @@ def test_a_variable_that_starts_as_a_transposition():
     check_converter(function, [normal(6, 3), normal(4, 1)])
 
 
-def test_variables_trade_places():
+def test_variables_that_trade_places_are_refused():
     def function(x, n):
         def step(i, a, b, c, d, p, q, yes, no):
             return i + 1, b, a, tf.maximum(d, d), c * 1, q, p, no, yes
@@ -93,7 +93,7 @@ def test_variables_trade_places():
         state = (0, x, x * 2, x + 1, -x, 1, 2, x > 0, x > 1)
         return [tf.while_loop(lambda i, *_, k=k: i < k, step, state)[1:] for k in (n, 7)]
 
-    check_converter(function, COUNTED)
+    check_converter(function, COUNTED, refused="trade values")
 
 
 def test_a_variable_that_flattens_an_unknown_size_is_refused():

@@ -38,3 +38,9 @@ def test_unique_and_a_sort_after_a_mask():
 
 def test_unique_rows_are_refused():
     check_converter(lambda x: tf.raw_ops.UniqueV2(x=x, axis=[0]), [integers(0, 2, 5, 2)], refused="takes a vector")
+
+
+def test_a_plan_knows_whether_data_decides_its_sizes():
+    feeds = [(normal(9, 3), np.int32([1, 2])), (normal(4, 3), np.int32([2, 1]))]
+    for function, expected in {lambda x, n: tf.reduce_sum(tf.boolean_mask(x, x > 0)): True, tf.tile: False}.items():
+        assert check_converter(function, feeds).engine.entry.plans[0].has_sizes_from_data == expected

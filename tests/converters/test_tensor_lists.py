@@ -1,7 +1,9 @@
 import numpy as np
 import tensorflow as tf
 
+import tftrt_dyn
 from tests.converters.data import integers, mixes_batch, normal
+from tests.support import DEFAULT, call, engines_running, save
 from tftrt_dyn.testing import check_converter
 
 raw = tf.raw_ops
@@ -31,11 +33,18 @@ def test_map_fn_stacks_its_results_with_no_guard(mode):
         assert not checked.layers("SCATTER") and not checked.engine.entry.plans[0].guarded
 
 
-def test_map_fn_over_nothing(mode):
+def test_map_fn_over_nothing(tmp_path):
     def function(x):
-        return tf.map_fn(tf.nn.softmax, x), tf.foldl(tf.add, x, tf.ones([4]))
+        return {"rows": tf.map_fn(tf.nn.softmax, x), "total": tf.foldl(tf.add, x, tf.ones([4]))}
 
-    check_converter(function, [normal(0, 4), normal(6, 4)], mode, refused=mixes_batch(mode))
+    feeds = [normal(0, 4), normal(6, 4)]
+    check_converter(function, feeds, "explicit_batch")
+    # With an unknown length, TensorRT rejects the empty input although no iteration reads it, and TensorFlow answers.
+    source = save(function, tmp_path / "model", x=tf.TensorSpec([None, 4]))
+    assert not tftrt_dyn.convert(source, tmp_path / "trt", samples=feeds).signatures[DEFAULT].native_ops
+    with engines_running():
+        got = call(tf.saved_model.load(str(tmp_path / "trt")), {"x": feeds[0]})
+    assert got["rows"].shape == (0, 4) and got["total"].tolist() == [1] * 4
 
 
 def test_nested_map_fn(mode):

@@ -21,6 +21,20 @@ from tftrt_dyn.runtime import cuda
 
 PACKAGE = Path(tftrt_dyn.__file__).parent
 THREADS, ROUNDS = 4, 3
+CALLING_BACK = """
+import sys
+sys.tftrt_dyn_in_cpp_host = True
+from tftrt_dyn.engine import backend
+from tftrt_dyn.errors import Fallback
+from tftrt_dyn.runtime.settings import settings
+
+class Logging:
+    def execute(self, *_):
+        backend.get().trt.Runtime(backend.get().logger).deserialize_cuda_engine(b"not a plan" * 40)
+        raise Fallback("logged", "it was asked to")
+
+settings.reference = lambda *_: Logging()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -117,6 +131,18 @@ def test_exports_answer_from_several_threads(host, tmp_path):
         assert counters, loaded
         assert all((each["engine_calls"], each["fallbacks"]) == expected for each in counters), (loaded, result.stderr)
     assert unloaded == []
+
+
+def test_tensorrt_may_call_back_on_any_of_tensorflows_threads(host, tmp_path):
+    """TensorRT is first imported inside a kernel here, and logs an error in each call."""
+    feeds = large_weights(tmp_path / "model")
+    tftrt_dyn.convert(tmp_path / "model", tmp_path / "trt")
+    (tmp_path / "job").write_bytes(job_of(tmp_path / "trt", feeds))
+    (tmp_path / "sitecustomize.py").write_text(CALLING_BACK)
+    path = os.pathsep.join([str(tmp_path), str(PACKAGE.parent), os.environ.get("PYTHONPATH", "")])
+    result = run(host, THREADS, 10, tmp_path / "job", tmp_path / "trt", PYTHONPATH=path)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert json.loads(result.stdout.splitlines()[-2])[0]["fallbacks"] == {"logged": THREADS * 10 * len(feeds)}
 
 
 @pytest.mark.parametrize(

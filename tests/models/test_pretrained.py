@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import call, convert_and_compare, engines_running, stats_of, with_tf32
+from tests.support import call, convert_and_compare, engines_running, stats_of
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +48,7 @@ def test_resnet18_gives_tensorflows_top_5(pretrained, tmp_path):
         ]
     path = tmp_path / "resnet18"
     pretrained.resnet18(os.environ.get("TFTRT_DYN_RESNET18")).export(path, verbose=False)
-    convert_and_compare(path, feeds, **with_tf32(1e-4))
+    convert_and_compare(path, feeds)  # Without TF32, which swaps near ties in TensorFlow too.
 
     wanted, got = (np.argsort(-logits)[:, :5] for logits in logits_of_both(path, feeds))
     np.testing.assert_array_equal(got, wanted)

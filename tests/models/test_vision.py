@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from benchmarks.models import vision
 from tests.support import convert_and_compare, with_tf32
@@ -21,6 +22,13 @@ SLOW_FAMILIES = [
     "VGG16",
     "Xception",
 ]
+
+
+@pytest.fixture(autouse=True)
+def keras_on_the_cpu():
+    """ConvNeXt's compiled convolutions run only where their variables are, and its statistics are fitted on the CPU."""
+    with tf.device("/CPU:0"):
+        yield
 
 
 def check(model, shapes, folder):

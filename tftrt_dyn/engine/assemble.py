@@ -66,6 +66,11 @@ class Assembly:
         layers = map(self.definition.get_layer, range(self.definition.num_layers))
         return any(kind(layer).name in ("TRIP_LIMIT", "CONDITION") for layer in layers)
 
+    @property
+    def has_sizes_from_data(self) -> bool:
+        inputs = map(self.definition.get_input, range(self.definition.num_inputs))
+        return self.net.has_sizes_from({tensor.name for tensor in inputs if not tensor.is_shape_tensor})
+
     def _require_finite(self, results: list[Any]) -> None:
         """An input far beyond the samples can overflow float16. A sum is finite only if all its terms are."""
         floats = [x for x in results if isinstance(x, Value) and x.dtype == float32 and x.array is None]

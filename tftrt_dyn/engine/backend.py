@@ -8,6 +8,7 @@ import os
 import re
 import threading
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import ml_dtypes
@@ -49,7 +50,10 @@ class Backend:
         if name not in (RTX, ENTERPRISE):
             raise ValueError(f"TFTRT_DYN_BACKEND must be {RTX} or {ENTERPRISE}, not {name!r}.")
         self.name, self.is_rtx = name, name == RTX
-        self.trt: Any = importlib.import_module(name)
+        # pybind11 keeps the thread state of the thread that imports it. One of TensorFlow's threads has a new state
+        # for each kernel call, so TensorRT's next callback there would use a freed one.
+        with ThreadPoolExecutor(1) as own_thread:
+            self.trt: Any = own_thread.submit(importlib.import_module, name).result()
         self.version: str = self.trt.__version__
         errors: deque[tuple[int, str]] = deque(maxlen=256)
         self._errors = errors

@@ -53,7 +53,8 @@ class BuiltEngine:
             profiles = [
                 derive_profile(segment.inputs, variant.recipe.shapes, held, each, seen) for each in variant.corners
             ]
-            plans.append(Plan(assembly.recipe, profiles, held, bool(assembly.net.guards), assembly.has_control_flow))
+            traits = bool(assembly.net.guards), assembly.has_control_flow, assembly.has_sizes_from_data
+            plans.append(Plan(assembly.recipe, profiles, held, *traits))
         shapes = dict.fromkeys(tuple(array.shape for array in inputs) for inputs in seen)
         self.entry = EngineEntry(
             name="",

@@ -19,8 +19,9 @@ def add_exact_shapes(engine: BuiltEngine, feeds: Sequence[Arrays]) -> bool:
         tuple(x.shape for x in feed) for feed in feeds if weights + sum(x.nbytes for x in feed) >= _LEAST_BYTES
     )
     common = [shapes for shapes, count in counts.items() if count >= _LEAST_SHARE * len(feeds)]
-    # Only recorded lanes use these profiles, and a loop cannot be recorded.
-    plans = [plan for plan in engine.entry.plans if not plan.has_control_flow and not engine.entry.shape_inputs]
+    # Only recorded lanes use these profiles, and what needs the host while it runs cannot be recorded.
+    plans = [plan for plan in engine.entry.plans if not plan.has_control_flow and not plan.has_sizes_from_data]
+    plans = [] if engine.entry.shape_inputs else plans
     for plan in plans:
         found = []
         for shapes in common:

@@ -90,6 +90,7 @@ class Plan:
     shape_inputs: list[int]  # Inputs whose values TensorRT reads on the host.
     guarded: bool  # Whether there is an output GUARD_NAME, which is false when TensorFlow must answer.
     has_control_flow: bool = False
+    has_sizes_from_data: bool = False
     asset: Asset | None = None
     # Input shapes with a profile of their own, after `profiles`. TensorRT compiles those as static, which is faster.
     exact_shapes: list[list[list[int]]] = field(default_factory=list)

@@ -45,6 +45,7 @@ class Core:
         self.weights: dict[str, np.ndarray] = {}
         self._tensors: dict[Value | Atom | Sym | tuple[Dim, ...], Any] = {}
         self._shapes: dict[Value, Any] = {}
+        self.size_sources: set[Value] = set()  # Integer tensors whose elements are the sizes of others.
 
     def unknown(self, dtype: np.dtype, shape: Sequence[Dim | None], batched: bool = False) -> Value:
         """A value with no layer behind it yet. Each None gets a symbol; with `batched`, the first is the batch."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import graphlib
 from typing import Any
 
+from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims
 from tftrt_dyn.network.dims import Dim
 from tftrt_dyn.network.dtypes import int32
@@ -16,6 +18,7 @@ class Loop:
     def __init__(self, net: Scopes, scope: Scope) -> None:
         self._net, self._scope, self._loop = net, scope, net.definition.add_loop()
         self._recurrences: dict[Value, tuple[Any, Value]] = {}
+        self._reads: dict[Value, list[Value]] = {}
 
     def limit(self, kind: str, value: Value) -> None:
         self._loop.add_trip_limit(self._net.tensor(value), getattr(self._net.trt.TripLimit, kind))
@@ -37,10 +40,16 @@ class Loop:
         net = self._net
         following = net.conform(following, state.shape, "a loop's variable must keep its shape")
         stored = self._stored(following)
-        # TensorRT assigns plain copies one by one, so that `a, b = b, a` loses a value. Its optimiser makes copies
-        # of more than can be told here, so whatever could become one is multiplied by a 1 that it cannot foresee.
-        alike = [held for x, (_, held) in self._recurrences.items() if x is not state and x.dtype == state.dtype]
-        if net.may_be_copy(stored, alike):
+        # TensorRT updates variables in place, one by one, so that `a, b = b, a` loses a value. Its optimiser makes
+        # copies of more than can be told here, so whatever could become one is multiplied by a 1 that it cannot
+        # foresee. That is not enough where variables read each other.
+        alike = {x: held for x, (_, held) in self._recurrences.items() if x is not state and x.dtype == state.dtype}
+        self._reads[state] = [x for x, held in alike.items() if net.may_be_copy(stored, [held])]
+        try:
+            graphlib.TopologicalSorter(self._reads).prepare()
+        except graphlib.CycleError:
+            raise Unsupported("TensorRT gives wrong numbers for loop variables that trade values") from None
+        if self._reads[state]:
             stored = stored * net.cast(self._always, stored.dtype)
         self._recurrences[state][0].set_input(1, net.tensor(stored))
 

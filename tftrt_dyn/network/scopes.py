@@ -124,10 +124,10 @@ class Scopes(Reduction):
 
     def emit(self, layer: Any, shape: Sequence[Dim | None] | None = None, port: int = 0) -> Value:
         value = super().emit(layer, shape, port)
-        if self._scopes:
-            sources = {atom.args[0] for size in value.shape for atom in atoms_of(size) if atom.op == "ELEMENT"}
-            if any(map(self.varies_in_body, sources)):
-                raise Unsupported("inside a loop or branch a tensor's shape must not depend on data or on the counter")
+        sources = {atom.args[0] for size in value.shape for atom in atoms_of(size) if atom.op == "ELEMENT"}
+        if self._scopes and any(map(self.varies_in_body, sources)):
+            raise Unsupported("inside a loop or branch a tensor's shape must not depend on data or on the counter")
+        self.size_sources |= sources
         return value
 
     def varies_in_body(self, value: Value) -> bool:
@@ -143,6 +143,10 @@ class Scopes(Reduction):
     def may_be_copy(self, value: Value, sources: Iterable[Value]) -> bool:
         """Whether TensorRT could simplify `value` to one of `sources`, or to a part or rearrangement of one."""
         return self._reaches(value, {self.tensor(source).name for source in sources}, _NEVER_COPIES)
+
+    def has_sizes_from(self, inputs: set[str]) -> bool:
+        """Whether the size of some tensor depends on the contents of these network inputs."""
+        return any(self._reaches(value, inputs) for value in self.size_sources)
 
     def depends_on_data(self, value: Value) -> bool:
         """False for what follows from constants and from the shapes of tensors."""

@@ -94,8 +94,9 @@ class Context:
                 self._allocators[index] = _allocator_class(plan.backend.trt)()
                 self._trt.set_output_allocator(name, self._allocators[index])
             self.late_outputs.append(index)
-        workspace = self._trt.update_device_memory_size_for_shapes()
-        if not workspace:  # TensorRT cannot tell when some size depends on data, and then asks for the profile's most.
+        # For a size that depends on data, TensorRT would go by that of the last call, and then overrun the memory.
+        workspace = 0 if plan.plan.has_sizes_from_data else self._trt.update_device_memory_size_for_shapes()
+        if not workspace:
             plan.backend.take_error()
             workspace = plan.engine.get_device_memory_size_for_profile_v2(self._trt.active_optimization_profile)
         return Binding(inputs, outputs, input_bytes, end, workspace)
