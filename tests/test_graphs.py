@@ -223,3 +223,9 @@ def test_the_way_out_works_under_strict_placement(tmp_path):
         tf.config.set_soft_device_placement(True)
     np.testing.assert_allclose(got["y"], chain(FEEDS[1]["x"])["y"], 1e-5)
     assert stats_of(tmp_path / "trt")[0].fallbacks == {"out_of_range": 1}
+
+
+def test_a_custom_gradient_inside_an_unsaved_function_still_loads(tmp_path):
+    """Swish has one. `save` keeps only the signature's wrapper in the object graph."""
+    weights = tf.Variable(normal(4, 4))
+    convert_and_compare(save(lambda x: {"y": tf.nn.silu(x @ weights)}, tmp_path / "model", x=ROWS), FEEDS)

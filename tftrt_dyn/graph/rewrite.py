@@ -137,6 +137,8 @@ def _reachable_functions(meta_graph: Any) -> set[str]:
         return {name for node in nodes for name in (node.op, *ops.called_functions(node.attr)) if name in library}
 
     pending = called(meta_graph.graph_def.node) | set(meta_graph.object_graph_def.concrete_functions)
+    captured = (node for node in meta_graph.object_graph_def.nodes if node.HasField("captured_tensor"))
+    pending |= {node.captured_tensor.concrete_function for node in captured}  # Custom gradients look inside these.
     gradients = meta_graph.graph_def.library
     pending |= {each.gradient_func for each in (*gradients.gradient, *gradients.registered_gradients)}
     pending |= {each.function_name for each in gradients.gradient}
