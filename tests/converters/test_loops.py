@@ -106,7 +106,7 @@ def test_a_variable_that_flattens_an_unknown_size_is_refused():
 def test_nested_loops_and_branches(mode):
     def function(x):
         def outer(i, y):
-            y = repeat(i, lambda j, z: z / 2 + x[:, j], y)
+            y = repeat(tf.shape(x)[1], lambda j, z: z / 2 + x[:, j], y)
             y = repeat(5, lambda j, z: z + tf.cast(i * j, tf.float32) / 9, y)
             return tf.cond(i % 2 == 0, lambda: tf.tanh(y @ WEIGHTS), lambda: tf.sin(y))
 
@@ -115,14 +115,21 @@ def test_nested_loops_and_branches(mode):
     check_converter(function, SEQUENCES, mode)
 
 
-def test_a_loop_in_a_branch_that_is_not_taken_does_not_run(mode):
+def test_an_inner_loop_whose_length_changes_is_refused():
+    def function(x):
+        return repeat(tf.shape(x)[1], lambda i, y: repeat(i, lambda j, z: z / 2 + x[:, j], y), x[:, 0])
+
+    check_converter(function, SEQUENCES, refused="known number of iterations")
+
+
+def test_an_uncounted_loop_in_a_branch_is_refused(mode):
     def function(x, n):
         def count_down():
             return tf.while_loop(lambda i, _: i != 0, lambda i, y: (i - 1, y + 1), (n, x))[1]
 
         return tf.cond(n >= 0, count_down, lambda: -x)
 
-    check_converter(function, [*COUNTED, (normal(3, 4), np.int32(-1))], mode)
+    check_converter(function, [*COUNTED, (normal(3, 4), np.int32(-1))], mode, refused="known number of iterations")
 
 
 def test_a_guard_counts_only_in_iterations_that_run(mode):

@@ -81,22 +81,10 @@ def test_other_ops_on_such_a_size_are_refused():
     check_converter(per_image(function, tf.float32), [normal(2, 5), normal(1, 5)], refused="must not depend on data")
 
 
-@pytest.mark.parametrize("shapes", [[(2, 40)], [(2, 40), (1, 150), (3, 3)]], ids=["static", "dynamic"])
-def test_non_max_suppression_padded(shapes):
-    def function(boxes, scores):
-        return tf.image.non_max_suppression_padded(boxes, scores, 20, 0.4, 0.2, True, tile_size=32)
+@pytest.mark.parametrize("shapes", [[(2, 40)], [(2, 40), (1, 150)], [(30,), (700,)]], ids=str)
+def test_the_loops_of_non_max_suppression_padded_are_refused(shapes):
+    def function(rows):
+        return tf.image.non_max_suppression_padded(rows[..., :4], rows[..., 4], 20, 0.4, 0.2, True, tile_size=32)
 
-    check_converter(
-        function,
-        [(np.sort(scattered(*shape).reshape(*shape, 2, 2), -2).reshape(*shape, 4), tied(*shape)) for shape in shapes],
-    )
-
-
-def test_non_max_suppression_padded_for_one_image():
-    def function(boxes, scores):
-        return tf.image.non_max_suppression_padded(boxes, scores, 20)
-
-    feeds = [(scattered(count), distinct(count)) for count in (30, 700)]
-    check_converter(lambda rows: function(rows[:, :4], rows[:, 4]), [np.column_stack(feed) for feed in feeds])
-    # With two unknown lengths, the batch that it infers from the scores is not known to be 1.
-    check_converter(function, feeds, refused="must keep its shape")
+    feeds = [np.concatenate([scattered(*shape), distinct(*shape)[..., None]], -1) for shape in shapes]
+    check_converter(function, feeds, refused="known number of iterations")

@@ -35,7 +35,7 @@ def branch(d, x, y):
 @op("control", TYPES, Kind.TOUCHY)
 def loop(d, x, y):
     step, count = body(d), small_number(d, x) + d.choice([0, 4])
-    return tf.while_loop(lambda i, *_: i < count, lambda i, a, b: (i + 1, b + 1, step(a)), (0, x, -x))[d.randint(1, 2)]
+    return tf.while_loop(lambda i, *_: i < count, lambda i, a, b: (i + 1, step(a), b + a), (0, x, -x))[d.randint(1, 2)]
 
 
 @op("control", TYPES, Kind.TOUCHY)
