@@ -82,7 +82,8 @@ def main(names: list[str]) -> None:
                 assert not any(each.fallbacks for each in tftrt_dyn.stats())
                 layers = {dtype: len(nodes) for dtype, nodes in engine.precisions.items()}
                 print(
-                    f"{name} {precision} ({engine.verified_on}): logits off by {relative_error([[got]], [[wanted]]):.1e}, "
+                    f"{name} {precision} ({engine.verified_on}): "
+                    f"logits off by {relative_error([[got]], [[wanted]]):.1e}, "
                     f"same top class for {(got.argmax(1) == wanted.argmax(1)).sum()} of {len(got)}, layers {layers}",
                     flush=True,
                 )

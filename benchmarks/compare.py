@@ -36,7 +36,7 @@ _CONTENDERS = flags.DEFINE_list(
     + [f"ours_fp32:{name}" for name in ("resnet50", "mobilenet_v2", "unet")],
     f"Of {', '.join(CONTENDERS)}. NAME:MODEL times one on that model only.",
 )
-_JOBS = flags.DEFINE_integer("jobs", os.cpu_count(), "How many processes prepare at once.")
+_JOBS = flags.DEFINE_integer("jobs", 8, "How many processes prepare at once. 29 filled an 80 GB card.")
 _PATIENCE = flags.DEFINE_integer("patience", 600, "Seconds after which a contender that is not ready is dropped.")
 _OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the results.")
 _DEVICES = {"host_ms": "/CPU:0", "gpu_ms": "/GPU:0"}

@@ -12,6 +12,8 @@ Times = dict[tuple[str, int], dict[str, float]]
 TITLES = {
     "tensorflow": "TensorFlow",
     "xla": "Best XLA",
+    "xla_fp32": "XLA FP32 alone",
+    "xla_fp16": "XLA FP16 alone",
     "onnx_fp16": "ONNX route",
     "ours_fp32": "Ours FP32",
     "ours_fp16": "Ours FP16",
@@ -22,12 +24,13 @@ _PEERS = ("tensorflow", "xla", "onnx_fp16")
 
 
 def best_times(results: Sequence[Mapping[str, Any]], column: str) -> Times:
-    """By model and batch. The faster XLA counts."""
+    """By model and batch. The faster XLA is the best one, but only where both were timed."""
     times: Times = {}
     for result in results:
-        row, name = times.setdefault((result["model"], result["batch"]), {}), result["contender"]
-        name = "xla" if name.startswith("xla") else name
-        row[name] = min(result[column], row.get(name, result[column]))
+        times.setdefault((result["model"], result["batch"]), {})[result["contender"]] = result[column]
+    for row in times.values():
+        if len(both := [name for name in row if name.startswith("xla")]) == 2:
+            row["xla"] = min(row.pop(name) for name in both)
     return times
 
 

@@ -14,7 +14,7 @@ from tftrt_dyn.runtime.background import wait_until_idle
 WARM_UP_CALLS, TIMED_CALLS = 10, 40
 
 
-def placed(feed: Mapping[str, np.ndarray], device: str = "/CPU:0") -> dict[str, tf.Tensor]:
+def placed(feed: Mapping[str, Any], device: str = "/CPU:0") -> dict[str, tf.Tensor]:
     with tf.device(device):
         return {name: tf.identity(array) for name, array in feed.items()}
 
@@ -24,6 +24,8 @@ def call(function: Any, tensors: Mapping[str, tf.Tensor]) -> dict[str, np.ndarra
 
 
 def milliseconds(function: Any, tensors: Mapping[str, tf.Tensor]) -> float:
+    # A tensor remembers its copy on the GPU, which would spare an XLA function the transfer. A request is always new.
+    tensors = {name: placed({name: tensor}, tensor.backing_device)[name] for name, tensor in tensors.items()}
     started = time.perf_counter()
     call(function, tensors)
     return (time.perf_counter() - started) * 1e3
