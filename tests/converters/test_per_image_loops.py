@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tests.converters.boxes import crowded, distinct, scattered, tied
 from tests.converters.data import normal
+from tests.support import convert_and_compare, save
 from tftrt_dyn.testing import check_converter
 
 
@@ -88,3 +89,13 @@ def test_the_loops_of_non_max_suppression_padded_are_refused(shapes):
 
     feeds = [np.concatenate([scattered(*shape), distinct(*shape)[..., None]], -1) for shape in shapes]
     check_converter(function, feeds, refused="known number of iterations")
+
+
+def test_a_model_with_those_loops_gives_tensorflows_indices(tmp_path):
+    def detect(rows):
+        indices, count = tf.image.non_max_suppression_padded(rows[:, :4], tf.sigmoid(rows[:, 4]), 20)
+        return {"indices": indices, "count": count}
+
+    feeds = [{"rows": np.column_stack([scattered(count), distinct(count)])} for count in (30, 700)]
+    source = save(detect, tmp_path / "model", rows=tf.TensorSpec([None, 5]))
+    convert_and_compare(source, feeds, whole=False, engines=None)
