@@ -174,3 +174,9 @@ def test_the_report_as_a_table_and_as_json(tmp_path):
         assert text in table
     assert "\x1b" not in table and max(map(len, table.splitlines())) <= 120
     assert "not measured" in str(tftrt_dyn.analyze(source))
+
+
+def test_an_engine_serves_every_sample_when_their_least_sizes_do_not_fit_together(tmp_path):
+    """Each sample has five elements or more, but 1 row of 3 does not."""
+    source = save(lambda x: {"y": tf.sin(tf.reshape(x, [-1])[4]) * 2}, tmp_path / "m", x=tf.TensorSpec([None, None]))
+    convert_and_compare(source, [{"x": np.ones(shape, np.float32)} for shape in [(1, 5), (1, 6), (5, 3)]], samples=True)

@@ -86,10 +86,9 @@ class RangeFinder:
 
     def corners(self) -> list[Corners]:
         found = [self._corners(given) for given in self._inputs.ranges or [{}]]
-        # Where sizes that are inputs must fit each other, as in a reshape, no one range holds all the samples.
-        for numbers in map(
-            self._numbers, self._inputs.samples if self._size_inputs and not self._inputs.ranges else []
-        ):
+        # Where sizes must fit each other, as in a reshape, no one range holds all the samples.
+        limited = self._inputs.ranges or (self._options.max_batch_size and not self._size_inputs)
+        for numbers in map(self._numbers, [] if limited else self._inputs.samples):
             missed = len(found) < _MOST_PROFILES and not any(_holds(corners, numbers) for corners in found)
             if missed and (point := self._probe(numbers, _TYPICAL_GUESS)):
                 found.append(Corners(point, point, point))
