@@ -8,7 +8,7 @@ import os
 import re
 import threading
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import ml_dtypes
@@ -45,6 +45,19 @@ def get(preferred: str | None = None) -> Backend:
         return _loaded[0]
 
 
+def _import_on_own_thread(name: str) -> Any:
+    module: Future[Any] = Future()
+
+    def load() -> None:
+        try:
+            module.set_result(importlib.import_module(name))
+        except BaseException as error:
+            module.set_exception(error)
+
+    threading.Thread(target=load).start()  # A thread pool takes no work from an exit handler.
+    return module.result()
+
+
 class Backend:
     def __init__(self, name: str) -> None:
         if name not in (RTX, ENTERPRISE):
@@ -52,8 +65,7 @@ class Backend:
         self.name, self.is_rtx = name, name == RTX
         # pybind11 keeps the thread state of the thread that imports it. One of TensorFlow's threads has a new state
         # for each kernel call, so TensorRT's next callback there would use a freed one.
-        with ThreadPoolExecutor(1) as own_thread:
-            self.trt: Any = own_thread.submit(importlib.import_module, name).result()
+        self.trt: Any = _import_on_own_thread(name)
         self.version: str = self.trt.__version__
         errors: deque[tuple[int, str]] = deque(maxlen=256)
         self._errors = errors
