@@ -50,7 +50,9 @@ def usage():
 @pytest.fixture(scope="module")
 def known():
     """The API that the other tests run on."""
-    return tensorrt_api.offered(backend.get().trt)
+    api = tensorrt_api.offered(backend.get().trt)
+    del api["IStreamWriter"]["write"]  # We implement it, and never call it. It is checked with the other callbacks.
+    return api
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +84,7 @@ def test_tensorrt_has_every_name_and_takes_every_call(folder, usage, known, plac
     # Callbacks are no attributes of their class, so its documentation is what lists them.
     [binary] = [path.read_bytes() for path in Path(folder, "tensorrt_bindings").glob("*.so")]
     callbacks = {name: each for name, each in vars(_allocator_class(backend.get().trt)).items() if name[0] != "_"}
-    assert callbacks
+    assert callbacks and b"def write(self, data: bytes) -> int:" in binary
     for name, callback in callbacks.items():
         documented = re.search(rf"def {name}\((.*)\):".encode(), binary)
         assert documented and documented[1].count(b",") + 1 == callback.__code__.co_argcount, name
@@ -144,7 +146,7 @@ def test_a_gpu_that_is_refused_at_load_is_told_what_to_install(cause, refused_gp
 
 def test_a_gpu_that_is_refused_at_build_stops_the_conversion(tmp_path, refused_gpu, monkeypatch):
     source = save(lambda x: tf.tanh(x * 2 + 1), tmp_path / "source", x=tf.TensorSpec([None, 4]))
-    builder = mock.Mock(wraps=backend.get().builder, build_serialized_network=refused_gpu(AT_BUILD))
+    builder = mock.Mock(wraps=backend.get().builder, build_serialized_network_to_stream=refused_gpu(AT_BUILD))
     monkeypatch.setattr(backend.Backend, "builder", builder)
     with pytest.raises(tftrt_dyn.ConversionError) as caught:
         tftrt_dyn.convert(source, tmp_path / "out", verify=False)
