@@ -3,7 +3,7 @@
 import functools
 import operator
 
-from tftrt_dyn.converters.comparisons import require_equal
+from tftrt_dyn.converters.bounds import require_equal
 from tftrt_dyn.network import Network, Node, Precision, Value, register_converter
 
 

@@ -1,6 +1,7 @@
 """Checks. They become guards, so a call that fails one reaches TensorFlow's own op, which raises its own error."""
 
-from tftrt_dyn.converters.comparisons import is_finite, require_equal
+from tftrt_dyn.converters.bounds import require_equal
+from tftrt_dyn.converters.comparisons import is_finite
 from tftrt_dyn.network import Network, Node, Precision, Unsupported, Value, register_converter
 
 

@@ -59,3 +59,8 @@ def checked_broadcast(net: Network, x: Value, shape: Sequence[Dim]) -> Value:
 def fitted(size: Dim, length: Dim) -> Dim:
     """The size of a part of an axis, which is never negative and has a limit that TensorRT can see."""
     return dims.pinned(size, length) if dims.uses_data(size) and size != length else dims.maximum(size, 0)
+
+
+def require_equal(net: Network, sizes: Sequence[Dim], others: Sequence[Dim], what: str) -> None:
+    """For sizes that TensorFlow wants equal, where TensorRT would broadcast or reshape without complaint."""
+    net.require_dims([*sizes, *others], [*others, *sizes], what)

@@ -1,7 +1,7 @@
 """Log-probabilities, cross-entropies and ranks of classes."""
 
-from tftrt_dyn.converters.bounds import require_indices
-from tftrt_dyn.converters.comparisons import is_finite, require_equal
+from tftrt_dyn.converters.bounds import require_equal, require_indices
+from tftrt_dyn.converters.comparisons import is_finite
 from tftrt_dyn.network import Network, Node, Value, int64, register_converter
 
 

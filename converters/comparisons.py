@@ -1,11 +1,11 @@
 """Comparisons, logic and selection."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from tftrt_dyn.network import Dim, Network, Node, Precision, Value, boolean, dims, register_converter
+from tftrt_dyn.network import Network, Node, Precision, Value, boolean, dims, register_converter
 
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "Equal": lambda x, y: x.net.equal(x, y),
@@ -15,11 +15,6 @@ _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "Greater": operator.gt,
     "GreaterEqual": operator.ge,
 }
-
-
-def require_equal(net: Network, sizes: Sequence[Dim], others: Sequence[Dim], what: str) -> None:
-    """For sizes that TensorFlow wants equal, where TensorRT would broadcast or reshape without complaint."""
-    net.require_dims([*sizes, *others], [*others, *sizes], what)
 
 
 @register_converter(*_COMPARISONS)

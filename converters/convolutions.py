@@ -1,6 +1,7 @@
 """Convolutions and their transposes."""
 
-from tftrt_dyn.converters.windows import by_role, channels_first, in_layout, require_equal, window_of
+from tftrt_dyn.converters.bounds import require_equal
+from tftrt_dyn.converters.windows import by_role, channels_first, in_layout, window_of
 from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, Window, dims, register_converter
 
 LIMITS = "Floats; the kernel's shape must be known."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tftrt_dyn.converters.comparisons import require_equal
+from tftrt_dyn.converters.bounds import require_equal
 from tftrt_dyn.converters.matmul import INTEGER_LIMITS, matrix_product
 from tftrt_dyn.network import Dim, Network, Node, Precision, Unsupported, Value, dims, register_converter
 

@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from tftrt_dyn.converters.comparisons import require_equal
+from tftrt_dyn.converters.bounds import require_equal
 from tftrt_dyn.converters.reductions import TERM_LIMITS, sum_of_terms
 from tftrt_dyn.network import Network, Node, Precision, Value, float32, register_converter
 

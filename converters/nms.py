@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tftrt_dyn.converters.bounds import require_equal
 from tftrt_dyn.converters.overlaps import Boxes, Matrix, Overlaps
 from tftrt_dyn.converters.selection import size_of
 from tftrt_dyn.converters.soft_suppression import choose_softly
@@ -12,6 +13,7 @@ from tftrt_dyn.network import Dim, Network, Node, Unsupported, Value, dims, floa
 _LOWEST_SCORE = np.finfo(float32).min
 _LARGEST_COORDINATE = 1e18  # Beyond it an area overflows.
 _LARGEST_FIXED_ROOM = 4096
+_ONE_SCORE_EACH = "as many scores as boxes"
 
 
 def _room(net: Network, limit: Value, candidates: Dim) -> Dim:
@@ -33,10 +35,6 @@ def _require_fraction(net: Network, threshold: Value) -> None:
     net.require((threshold >= 0) & (threshold <= 1), "an iou_threshold from 0 to 1")
 
 
-def _require_equal(net: Network, a: list[Dim], b: list[Dim]) -> None:
-    net.require_dims([*a, *b], [*b, *a], "as many scores as boxes")
-
-
 @register_converter(
     "NonMaxSuppression",
     *(f"NonMaxSuppressionV{version}" for version in range(2, 6)),
@@ -50,7 +48,7 @@ def non_max_suppression(
         raise Unsupported("boxes, scores and thresholds must be float32")
     defaults = [net.constant(number, float32) for number in (node.get("iou_threshold", 0), _LOWEST_SCORE, 0)]
     threshold, least, sigma = [*numbers, *defaults[len(numbers) :]]
-    _require_equal(net, [boxes.shape[0]], [scores.shape[0]])
+    require_equal(net, [boxes.shape[0]], [scores.shape[0]], _ONE_SCORE_EACH)
     net.require(limit >= 0, "a max_output_size of at least 0")
     net.require(sigma >= 0, "a soft_nms_sigma of at least 0")
 
@@ -107,7 +105,7 @@ def combined_non_max_suppression(
 ) -> list[Value]:
     batch, count, classes = scores.shape
     kinds = boxes.shape[2]
-    _require_equal(net, [batch, count], list(boxes.shape[:2]))
+    require_equal(net, [batch, count], list(boxes.shape[:2]), _ONE_SCORE_EACH)
     if kinds not in (1, classes):
         net.require(net.dims_equal(kinds, 1) | net.dims_equal(kinds, classes), "boxes for one class or for each")
     net.require_dims([1], [classes], "at least one class")

@@ -78,7 +78,7 @@ def _combine(net: Network, op: Combine, rows: Value, places: Value, updates: Val
         return apply(rows, places, updates)
     if dims.bounds(count * count * width)[1] <= _MOST_PAIRED_ELEMENTS:
         # Each update takes in all that share its place, so that it does not matter which of them is written.
-        neutral = {"SUM": 0, "MIN": dtypes.highest(rows.dtype), "MAX": dtypes.lowest(rows.dtype)}[op]
+        neutral = dtypes.neutral(op, rows.dtype)
         shared = net.equal(net.expand_dims(places, 1), places)
         return apply(rows, places, net.reduce(op, net.select(shared, updates, neutral), [1]))
 

@@ -5,8 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tftrt_dyn.converters.bounds import lengths, require_indices
-from tftrt_dyn.converters.comparisons import require_equal
+from tftrt_dyn.converters.bounds import lengths, require_equal, require_indices
 from tftrt_dyn.converters.reductions import MOST_TERMS, check_term_count
 from tftrt_dyn.network import Dim, Network, Node, Unsupported, Value, dims, dtypes, register_converter
 
@@ -28,7 +27,7 @@ def _reduce_segments(net: Network, op: Any, data: Value, ids: Value, count: Dim)
     table = net.narrow(net.reshape(net.widened(data), [1, rows, width]), 1, 0, used)
     owners = net.narrow(net.reshape(ids, [1, rows, 1]), 1, 0, used)
     belongs = net.equal(owners, net.reshape(net.iota(count, ids.dtype), [count, 1, 1]))
-    identity = {"SUM": 0, "PROD": 1, "MAX": dtypes.lowest(table.dtype), "MIN": dtypes.highest(table.dtype)}[op]
+    identity = dtypes.neutral(op, table.dtype)
     net.along([rows])
     return net.reshape(net.reduce(op, net.select(belongs, table, identity), [1]), [count, *inner])
 

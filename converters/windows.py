@@ -63,7 +63,3 @@ def patches(net: Network, x: Value, window: Window, fill: float = 0) -> Value:
         x = net.gather(x, starts + np.arange(window.size[axis]) * window.dilations[axis], axis + 1)
     x = net.transpose(x, [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1])
     return net.reshape(x, [batch, *counts, dims.product(window.size), channels])
-
-
-def require_equal(net: Network, sizes: Sequence[Dim], others: Sequence[Dim], what: str) -> None:
-    net.require_dims([*sizes, *others], [*others, *sizes], what)

@@ -56,9 +56,7 @@ class Assembly:
 
     @property
     def shape_inputs(self) -> list[int]:
-        return [
-            index for index in range(self.definition.num_inputs) if self.definition.get_input(index).is_shape_tensor
-        ]
+        return [index for index, tensor in enumerate(self.net.input_tensors) if tensor.is_shape_tensor]
 
     @property
     def has_control_flow(self) -> bool:
@@ -68,8 +66,7 @@ class Assembly:
 
     @property
     def has_sizes_from_data(self) -> bool:
-        inputs = map(self.definition.get_input, range(self.definition.num_inputs))
-        return self.net.has_sizes_from({tensor.name for tensor in inputs if not tensor.is_shape_tensor})
+        return self.net.has_sizes_from({tensor.name for tensor in self.net.input_tensors if not tensor.is_shape_tensor})
 
     def _require_finite(self, results: list[Any]) -> None:
         """An input far beyond the samples can overflow float16. A sum is finite only if all its terms are."""

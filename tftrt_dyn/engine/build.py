@@ -20,7 +20,7 @@ def build_plan(assembly: Assembly, profiles: Sequence[Profile]) -> Contents:
     backend.take_error()
     config = backend.create_builder_config(assembly.recipe.tf32)
     shape_inputs = assembly.shape_inputs
-    names = [assembly.definition.get_input(index).name for index in range(assembly.definition.num_inputs)]
+    names = [tensor.name for tensor in assembly.net.input_tensors]
     try:
         for profile in profiles:
             ranges = backend.builder.create_optimization_profile()

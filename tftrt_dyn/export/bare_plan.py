@@ -97,7 +97,7 @@ def _outputs(graph: Graph, signature: Signature, engine: BuiltEngine) -> dict[st
 def _name_tensors(assembly: Assembly, names: list[str]) -> list[Any]:
     """The inputs, then the outputs. One left without a name is the guard, and is dropped. Scalars get the shape [1]."""
     network = assembly.definition
-    tensors = [network.get_input(index) for index in range(network.num_inputs)]
+    tensors = assembly.net.input_tensors
     for tensor in [network.get_output(index) for index in range(network.num_outputs)]:
         network.unmark_output(tensor)
         tensor.name += " before export"

@@ -46,8 +46,7 @@ class Capacities(Scopes):
 
     def _elements_of(self, value: Value) -> Any:
         self.tensor(value)
-        inputs = map(self.definition.get_input, range(self.definition.num_inputs))
-        data = {x.name for x in inputs if not _could_hold_sizes(x)}
+        data = {x.name for x in self.input_tensors if not _could_hold_sizes(x)}
         from_data = self._reaches(value, data) and not self.varies_in_body(value)
         return super()._elements_of(self.computed_on_device(value) if from_data else value)
 
@@ -58,8 +57,9 @@ class Capacities(Scopes):
             if atom.op != "ELEMENT" or self.varies_in_body(atom.args[0]):
                 return False
             self.tensor(atom.args[0])
-            inputs = map(self.definition.get_input, range(self.definition.num_inputs))
-            return self._reaches(atom.args[0], {x.name for x in inputs if -1 in x.shape or not _could_hold_sizes(x)})
+            return self._reaches(
+                atom.args[0], {x.name for x in self.input_tensors if -1 in x.shape or not _could_hold_sizes(x)}
+            )
 
         return dims.has_ceiling(size, is_free)
 

@@ -117,7 +117,7 @@ class Control(Scopes):
         and overflows its stack on large ones.
         """
         self.tensor(predicate)
-        inputs = [self.definition.get_input(index) for index in range(self.definition.num_inputs)]
+        inputs = self.input_tensors
         if not all(dims.is_static(x.shape) for x in arguments) or any(-1 in tuple(x.shape) for x in inputs):
             return False
         integers = [x for x in inputs if NUMPY_DTYPES[x.dtype.name] not in FLOATS]

@@ -38,6 +38,10 @@ class Core:
         self.excused: list[str] | None = None
         self.restart()
 
+    @property
+    def input_tensors(self) -> list[Any]:
+        return [self.definition.get_input(index) for index in range(self.definition.num_inputs)]
+
     def restart(self) -> None:
         """Begin a new definition, as an invalid layer spoils the old one. Earlier values return as inputs."""
         self.definition = self.backend.create_network()

@@ -32,3 +32,8 @@ def lowest(dtype: np.dtype) -> float:
 
 def highest(dtype: np.dtype) -> float:
     return np.inf if dtype in FLOATS else np.iinfo(dtype).max
+
+
+def neutral(op: str, dtype: np.dtype) -> float:
+    """The value that leaves a SUM, PROD, MAX or MIN as it is."""
+    return {"SUM": 0, "PROD": 1, "MAX": lowest(dtype), "MIN": highest(dtype)}[op]

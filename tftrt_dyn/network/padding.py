@@ -108,7 +108,7 @@ class Padding(Capacities, Indexing):
         if op == "AVG":
             raise Unsupported("inside a loop or branch a mean must be over a size that does not depend on data")
         axes = {x.axis(axis) for axis in axes}
-        neutral = {"SUM": 0, "PROD": 1, "MAX": dtypes.lowest(x.dtype), "MIN": dtypes.highest(x.dtype)}[op]
+        neutral = dtypes.neutral(op, x.dtype)
         shape = [1 if axis in axes else size for axis, size in enumerate(x.shape) if keep_dims or axis not in axes]
         return self.holding(super().reduce(op, self.filled(x, neutral), axes, keep_dims), shape)
 

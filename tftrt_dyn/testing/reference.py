@@ -31,7 +31,7 @@ class Reference:
                 layer.__class__ = getattr(net.trt, BOUNDARIES.get(kind) or LAYERS[kind].interface)
             outputs = [layer.get_output(port).name for port in range(layer.num_outputs)]
             layers.append(Layer(layer, kind, inputs_of(layer), outputs))
-        inputs = {definition.get_input(index).name for index in range(definition.num_inputs)}
+        inputs = {tensor.name for tensor in net.input_tensors}
         self._program = Program(Wiring(layers, self._evaluate), inputs, self._outputs)
         self.layers = [layer.trt for layer in self._program.layers]
 
