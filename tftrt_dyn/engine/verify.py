@@ -18,7 +18,8 @@ from tftrt_dyn.graph.oracle import oracle
 from tftrt_dyn.graph.saved_model import summary
 from tftrt_dyn.graph.segment import Segment
 from tftrt_dyn.runtime import cuda
-from tftrt_dyn.runtime.gpu import GpuExecutor, Records
+from tftrt_dyn.runtime.extra import close
+from tftrt_dyn.runtime.gpu import Records
 
 _SMALLEST_SCALE = 1e-6  # Outputs smaller than this are rounding noise around zero.
 
@@ -93,8 +94,7 @@ class Verifier:
                     answers.append(None)
         finally:
             for executor in executors:
-                if isinstance(executor, GpuExecutor):
-                    executor.close()
+                close(executor)
         return answers
 
     def _error_at_decisions(self, engine: BuiltEngine) -> float:

@@ -100,7 +100,7 @@ class Warmup:
 def _writes(graph: Graph) -> bool:
     """Whether a call may change what later calls see."""
     names = {node.op for node in graph.all_nodes() if not node.bodies and not _LEAVES_NO_TRACE.fullmatch(node.op)}
-    return any(ops.is_stateful(name) or any(arg.is_ref for arg in ops.op_def(name).input_arg) for name in names)
+    return any(ops.is_stateful(name) or ops.takes_refs(name) for name in names)
 
 
 def _distinct_shapes(feeds: Sequence[Feed]) -> list[Shapes]:

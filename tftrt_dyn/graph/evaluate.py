@@ -59,7 +59,7 @@ def infer(node: Node, inputs: Sequence[Spec], values: Sequence[np.ndarray | None
     if node.op == "LookupTableFindV2" and declared is not None and inputs[1].shape is not None:
         return [Spec(node.outputs[0].dtype, (*inputs[1].shape, *declared[len(inputs[1].shape) :]))]
     opaque = any(not spec.dtype.is_numpy_compatible for spec in inputs)
-    takes_refs = any(arg.is_ref for arg in ops.op_def(node.op).input_arg)
+    takes_refs = ops.takes_refs(node.op)
     if not inputs or opaque or takes_refs or node.bodies or node.pinned or ops.called_functions(node.attrs):
         return node.outputs
     with tf.Graph().as_default() as scratch:

@@ -37,6 +37,11 @@ def is_stateful(op: str) -> bool:
     return not op.startswith(FUSED_PREFIX) and op_def(op).is_stateful
 
 
+def takes_refs(op: str) -> bool:
+    """Whether an op takes a TF1 variable by reference, and so may write it."""
+    return any(arg.is_ref for arg in op_def(op).input_arg)
+
+
 def default_attrs(op: str) -> dict[str, Any]:
     if op.startswith(FUSED_PREFIX):
         return {}

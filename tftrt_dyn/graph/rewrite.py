@@ -66,7 +66,7 @@ def _replace_function(
     bound = [*(saved.bound_inputs[index - explicit] for index in kept if index >= explicit), assets.manifest_object]
     saved.bound_inputs[:] = bound
     objects.concrete_functions[new.signature.name].CopyFrom(saved)
-    if all(node.captured_tensor.concrete_function != name for node in objects.nodes):  # Custom gradients look inside.
+    if name not in _captured_functions(objects):
         del objects.concrete_functions[name]
     for node in objects.nodes:
         if node.bare_concrete_function.concrete_function_name == name:
@@ -130,6 +130,11 @@ def _rename(graph_def: Any, renamed: Any, name: str) -> None:
     renamed.name = name
 
 
+def _captured_functions(objects: Any) -> set[str]:
+    """Custom gradients look inside these, so they must stay."""
+    return {node.captured_tensor.concrete_function for node in objects.nodes if node.HasField("captured_tensor")}
+
+
 def _reachable_functions(meta_graph: Any) -> set[str]:
     library = library_of(meta_graph.graph_def)
 
@@ -137,8 +142,7 @@ def _reachable_functions(meta_graph: Any) -> set[str]:
         return {name for node in nodes for name in (node.op, *ops.called_functions(node.attr)) if name in library}
 
     pending = called(meta_graph.graph_def.node) | set(meta_graph.object_graph_def.concrete_functions)
-    captured = (node for node in meta_graph.object_graph_def.nodes if node.HasField("captured_tensor"))
-    pending |= {node.captured_tensor.concrete_function for node in captured}  # Custom gradients look inside these.
+    pending |= _captured_functions(meta_graph.object_graph_def)
     gradients = meta_graph.graph_def.library
     pending |= {each.gradient_func for each in (*gradients.gradient, *gradients.registered_gradients)}
     pending |= {each.function_name for each in gradients.gradient}

@@ -70,7 +70,7 @@ def read_units(model: SavedModel, keys: Sequence[str]) -> list[Unit]:
     live = list(_upstream(model, [ref for ref in everything if ref.node], ()))
     is_written = writes.among(live)
     assigned = {Ref.parse(name).node for node in live if _takes_refs(node, model) for name in node.input}
-    assets = {Ref.parse(asset.tensor_info.name).node for asset in model.assets}
+    assets = _asset_nodes(model)
 
     def is_constant(unit: Unit, name: str) -> bool:
         source = model.nodes[unit.sources[name].node]
@@ -89,8 +89,12 @@ def read_units(model: SavedModel, keys: Sequence[str]) -> list[Unit]:
     return list(units.values())
 
 
+def _asset_nodes(model: SavedModel) -> set[str]:
+    return {Ref.parse(asset.tensor_info.name).node for asset in model.assets}
+
+
 def _takes_refs(node: Any, model: SavedModel) -> bool:
-    return node.op not in model.library and any(arg.is_ref for arg in ops.op_def(node.op).input_arg)
+    return node.op not in model.library and ops.takes_refs(node.op)
 
 
 def _bound_objects(unit: Unit, name: str, objects: Any) -> set[int]:
@@ -183,7 +187,7 @@ def _top_level_unit(model: SavedModel, feeds: dict[Ref, Spec], fetches: Sequence
     graph = Graph()
     fed = {ref: graph.add(placeholder(f"{ref.node}/fed{ref.port}", spec)) for ref, spec in feeds.items()}
     sources = {inside.node: ref for ref, inside in fed.items()}
-    assets = {Ref.parse(asset.tensor_info.name).node for asset in model.assets}
+    assets = _asset_nodes(model)
     for node_def in _upstream(model, fetches, feeds):
         refs = [Ref.parse(tensor) for tensor in node_def.input if tensor[0] != "^"]
         controls = [fed.get(Ref(tensor[1:]), Ref(tensor[1:])).node for tensor in node_def.input if tensor[0] == "^"]

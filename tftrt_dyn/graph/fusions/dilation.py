@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 
 from tftrt_dyn.graph import ops
+from tftrt_dyn.graph.fusions.matching import count_readers
 from tftrt_dyn.graph.ir import Graph, Node, Ref, Spec
 
 _RANKS = {"Conv2D": 4, "Conv3D": 5, "DepthwiseConv2dNative": 4}
@@ -15,7 +14,7 @@ _WRAPPED = ["SpaceToBatchND", "ExpandDims", "Conv2D", "Squeeze"]
 
 
 def fuse_dilation(graph: Graph) -> None:
-    readers = Counter([*graph.outputs, *(ref for node in graph for ref in node.inputs)])
+    readers = count_readers(graph)
     for end in graph:
         if end.op != "BatchToSpaceND":
             continue
