@@ -1,6 +1,6 @@
 """Ops that read at indices."""
 
-from tftrt_dyn.converters.bounds import integer, require_indices
+from tftrt_dyn.converters.bounds import integer, require_equal, require_indices
 from tftrt_dyn.network import Network, Node, Precision, Unsupported, Value, register_converter
 
 _IN_RANGE = "TensorFlow answers a call with an index out of range."
@@ -19,8 +19,7 @@ def gather(net: Network, node: Node, x: Value, indices: Value, axis: Value | Non
 
 def batched_gather(net: Network, x: Value, indices: Value, at: int, batch: int) -> Value:
     """Gather along the axis `at`, where `x` and `indices` share their first `batch` axes."""
-    for have, want in zip(indices.shape[:batch], x.shape, strict=False):
-        net.require(net.dims_equal(have, want), "indices for each item of the batch")
+    require_equal(net, indices.shape[:batch], x.shape[:batch], "indices for each item of the batch")
     # GatherND reads the axis that follows the batch, so the axes in between go behind it, and come back after.
     picked = net.gather_nd(net.move_axis(x, at, batch), net.expand_dims(indices, -1), batch)
     end = indices.rank + at - batch

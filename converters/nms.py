@@ -6,8 +6,7 @@ from tftrt_dyn.converters.bounds import require_equal
 from tftrt_dyn.converters.overlaps import Boxes, Matrix, Overlaps
 from tftrt_dyn.converters.selection import size_of
 from tftrt_dyn.converters.soft_suppression import choose_softly
-from tftrt_dyn.converters.sorting import refuse_varying_rows
-from tftrt_dyn.converters.suppression import GONE, Suppression, block_size
+from tftrt_dyn.converters.suppression import GONE, Suppression, Ties, block_size
 from tftrt_dyn.network import Dim, Network, Node, Unsupported, Value, dims, float32, int32, register_converter
 
 _LOWEST_SCORE = np.finfo(float32).min
@@ -52,7 +51,7 @@ def non_max_suppression(
     net.require(limit >= 0, "a max_output_size of at least 0")
     net.require(sigma >= 0, "a soft_nms_sigma of at least 0")
 
-    refuse_varying_rows(net, scores)
+    scores, boxes = net.filled(scores, GONE), net.filled(boxes, 0)
     room = _room(net, limit, scores.shape[0])
     block = block_size(scores.shape[0], room)
     scores = net.expand_dims(_candidates(net, scores, least, 0, block), 0)
@@ -91,7 +90,7 @@ def _overlaps(net: Network, node: Node, boxes: Value, threshold: Value) -> Overl
 
 
 @register_converter(
-    "CombinedNonMaxSuppression", limits="Equal scores come in any order, as in TensorFlow, but not in the same one."
+    "CombinedNonMaxSuppression", limits="TensorFlow answers calls in which a detection's score is tied, unless the engine's own layers made it."
 )
 def combined_non_max_suppression(
     net: Network,
@@ -124,7 +123,9 @@ def combined_non_max_suppression(
     overlaps = Boxes(net, net.reshape(boxes, [batch, scores.shape[1], kinds, 4]), classes)
     binds = class_limit < limit
     per_class = None if binds.is_constant and not binds.array else class_limit
-    chosen, counts = Suppression(net, overlaps, scores, threshold, limit, room, block, per_class, stable=False).choose()
+    # TensorFlow's order of ties is that of a heap of all scores, so it is lost once any of them rounds differently.
+    ties: Ties = "any order" if net.comes_from_products(scores) else "fall back"
+    chosen, counts = Suppression(net, overlaps, scores, threshold, limit, room, block, per_class, ties).choose()
 
     chosen = net.resized(chosen, 1, size, net.constant(-1, int32))
     found, chosen = chosen >= 0, net.maximum(chosen, 0)

@@ -12,12 +12,6 @@ _ROUND = _QUICK_ROW // 4
 _UNKNOWN_LENGTH = 8 * _QUICK_ROW  # What a row of unknown length is planned for.
 
 
-def refuse_varying_rows(net: Network, x: Value) -> None:
-    """A plan that sorted such rows in a loop read out of bounds on the GPU."""
-    if any(map(net.varies, x.shape)):
-        raise Unsupported("inside a loop or branch the number of candidates must not depend on data")
-
-
 def true_first(net: Network, mask: Value) -> tuple[Value, Value]:
     """The positions along the last axis, with those where `mask` holds first and in order; and their count."""
     ones, at = net.cast(mask, int32), positions(net, mask, -1)
@@ -48,13 +42,13 @@ def stable_top_k(net: Network, x: Value, k: Dim) -> tuple[Value, Value]:
     """The `k` largest along the last axis, and their int32 positions. `k` must be within that axis."""
     if k == 0:
         return net.narrow(x, -1, 0, 0), net.full([*x.shape[:-1], 0], 0, int32)
-    refuse_varying_rows(net, x)
     lowest = net.constant(dtypes.lowest(x.dtype), x.dtype)
+    held = net.filled(x, lowest)
     # A run-time k does not build inside a loop, so every layer has a fixed one. The excess is cut off at the end.
-    room = net.capacity(k, x.shape[-1])
+    room = net.capacity(k, held.shape[-1])
     most = max(dims.bounds(room)[1], 1)
-    at_once = most <= (MAX_TOP_K if dims.bounds(x.shape[-1])[1] <= _QUICK_ROW else _ROUND)
-    held = net.resized(x, -1, dims.maximum(x.shape[-1], int(most) if at_once else _ROUND), lowest)
+    at_once = most <= (MAX_TOP_K if dims.bounds(held.shape[-1])[1] <= _QUICK_ROW else _ROUND)
+    held = net.resized(held, -1, dims.maximum(held.shape[-1], int(most) if at_once else _ROUND), lowest)
     if at_once:
         values, indices = best_of_heats(net, held, int(most))
     else:

@@ -5,6 +5,7 @@ each further round, whatever the chosen boxes suppress is struck out, so duplica
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tftrt_dyn.converters.overlaps import Overlaps, gather_rows
 from tftrt_dyn.converters.sorting import best_of_heats, stable_top_k
 from tftrt_dyn.network import Dim, Network, Value, dims, float32, int32
 
+Ties = Literal["lowest index", "any order", "fall back"]
 GONE = -np.inf  # The score of a candidate that is out. No threshold lets it through.
 _STEPS = 6  # How long a chain of boxes, each suppressing the next, one round settles.
 
@@ -33,7 +35,7 @@ class Suppression:
     room: Dim  # The length of the result; at least 1, and at least as many as can be chosen.
     block: int
     class_limit: Value | None = None
-    stable: bool = True  # Whether the lowest index must win every tie.
+    ties: Ties = "lowest index"
 
     def choose(self) -> tuple[Value, Value]:
         """The chosen candidates [batch, room], best first and padded with -1; and their counts [batch, 1]."""
@@ -70,7 +72,8 @@ class Suppression:
             return net.reduce("SUM", net.select(related, other(net.cast(weights, int32)), 0), [2])
 
         order = kinds * boxes + candidates // classes
-        ahead = (other(best) > own(best)) | (net.equal(other(best), own(best)) & (other(order) < own(order)))
+        level = net.equal(other(best), own(best))
+        ahead = (other(best) > own(best)) | (level & (other(order) < own(order)))
         rival = ahead if classes == 1 else ahead & net.equal(other(kinds), own(kinds))
         suppresses = rival & (self.overlaps.among(candidates, candidates) > self.threshold)
         # The steps keep too many and too few by turns. Where the last two agree, they are right.
@@ -89,6 +92,9 @@ class Suppression:
         rank = total(ahead, weights)
         place = rank if chosen is None else rank + self._count(chosen)
         taken = keep & ~unsettled & (rank < self.block) & (place < self.limit)
+        if self.ties == "fall back":
+            is_tied = (total(level, live) > 1) | self._is_tied_with_last(scores, best)
+            net.require(~(taken & is_tied), "no detection whose score is tied")
         lands = net.equal(other(net.select(taken, place, -1)), net.reshape(net.iota(self.room), [1, self.room, 1]))
         found = net.reduce("MAX", net.select(lands, other(candidates), -1), [2])
         chosen = found if chosen is None else net.maximum(chosen, found)
@@ -105,12 +111,18 @@ class Suppression:
         net, (batch, boxes, classes) = self.net, scores.shape
         if classes == 1:
             flat = net.reshape(scores, [batch, boxes])
-            return stable_top_k(net, flat, self.block) if self.stable else best_of_heats(net, flat, self.block)
+            return (stable_top_k if self.ties == "lowest index" else best_of_heats)(net, flat, self.block)
         # The best candidates all belong to the boxes with the best top scores.
         tops, leaders = best_of_heats(net, net.reduce("MAX", scores, [2]), self.block)
         shortlist = net.select(net.expand_dims(tops > GONE, 2), gather_rows(net, scores, leaders), GONE)
         best, at = best_of_heats(net, net.reshape(shortlist, [batch, self.block * classes]), self.block)
         return best, net.gather_elements(leaders, at // classes, 1) * classes + at % classes
+
+    def _is_tied_with_last(self, scores: Value, best: Value) -> Value:
+        """Where the block has its lowest score, if more than one candidate has that, in the block or beyond it."""
+        net, last = self.net, self.net.narrow(best, 1, self.block - 1, 1)
+        each_box = net.reduce("SUM", net.cast(net.equal(scores, net.expand_dims(last, 2)), int32), [2])
+        return net.equal(best, last) & (net.reduce("SUM", each_box, [1], keep_dims=True) > 1)
 
     def _strike_out(self, scores: Value, latest: Value, chosen: Value) -> Value:
         """Drop the `latest` chosen, what they suppress, and the classes that are full."""

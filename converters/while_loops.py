@@ -17,7 +17,7 @@ MOST_ITERATIONS = 100_000
     "While",
     "StatelessWhile",
     limits="Each variable keeps its shape, merges no unknown size with another, and trades no values with another. "
-    "No shape inside depends on data. An inner loop has a known number of iterations.",
+    "No shape inside depends on data.",
 )
 def while_(net: Network, node: Node, *initial: Carried) -> list[Carried]:
     written = [at for at in range(len(initial)) if loops.is_only_written(node, at)]
@@ -81,8 +81,6 @@ class _Variables:
 
 
 def _tested(net: Network, node: Node, initial: Sequence[Carried]) -> list[Carried]:
-    if net.in_body:  # Those of `non_max_suppression_padded` gave wrong numbers on the GPU, for no cause that is known.
-        raise Unsupported("a loop inside another loop or a branch must have a known number of iterations")
     variables = _Variables(net, node, initial)
 
     def condition(state: list[Value]) -> Value:

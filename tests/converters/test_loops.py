@@ -115,21 +115,21 @@ def test_nested_loops_and_branches(mode):
     check_converter(function, SEQUENCES, mode)
 
 
-def test_an_inner_loop_whose_length_changes_is_refused():
+def test_an_inner_loop_whose_length_changes():
     def function(x):
         return repeat(tf.shape(x)[1], lambda i, y: repeat(i, lambda j, z: z / 2 + x[:, j], y), x[:, 0])
 
-    check_converter(function, SEQUENCES, refused="known number of iterations")
+    check_converter(function, SEQUENCES)
 
 
-def test_an_uncounted_loop_in_a_branch_is_refused(mode):
+def test_a_loop_in_a_branch_that_is_not_taken_does_not_run(mode):
     def function(x, n):
         def count_down():
             return tf.while_loop(lambda i, _: i != 0, lambda i, y: (i - 1, y + 1), (n, x))[1]
 
         return tf.cond(n >= 0, count_down, lambda: -x)
 
-    check_converter(function, [*COUNTED, (normal(3, 4), np.int32(-1))], mode, refused="known number of iterations")
+    check_converter(function, [*COUNTED, (normal(3, 4), np.int32(-1))], mode)
 
 
 def test_a_guard_counts_only_in_iterations_that_run(mode):

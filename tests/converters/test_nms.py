@@ -129,14 +129,37 @@ def test_combined_with_everything_given_at_run_time():
     check_converter(function, feeds, falls_back=[feed(20, 2, 3, 2, 9, 0.3, 0), feed(20, 1, 3, 0, 9, 0.3, 0)])
 
 
-def test_combined_orders_tied_scores_by_class_and_then_by_box():
-    def oracle(boxes, scores):
-        nudges = np.arange(60, dtype=np.float32).reshape(3, 20).T * 1e-4
-        found = list(function(boxes, scores - nudges))
-        return found[0], np.round(found[1] * 4) / 4, *found[2:]
-
+def test_combined_answers_only_where_no_detection_is_tied(mode):
     def function(boxes, scores):
         return tf.image.combined_non_max_suppression(boxes, scores, 6, 15, 0.4, 0.1)
+
+    boxes, scores = scattered(2, 300, 1), distinct(2, 300, 3)
+    low_ties = np.where(scores > 0.7, scores, tied(2, 300, 3) * 0.5)
+    one_tie = np.where(scores == np.sort(scores[1], None)[-2], scores[1].max(), scores)
+    check_converter(function, [(boxes, low_ties)], mode, falls_back=[(boxes, tied(2, 300, 3)), (boxes, one_tie)])
+
+
+def test_combined_notices_a_tie_that_reaches_past_a_round():
+    def function(boxes, scores):
+        return tf.image.combined_non_max_suppression(boxes, scores, 5, 5, 0.5, clip_boxes=False)
+
+    # The first round of 128 ends on the second detection. The other 127 are copies of one box.
+    boxes = (chain(300) + np.float32([0, 9, 0, 9]) * np.arange(300, dtype="f")[:, None])[None, :, None]
+    boxes[:, :127] = boxes[:, 0]
+    scores = np.linspace(1, 0.1, 300, dtype="f").reshape(1, 300, 1)
+    with_tie = scores.copy()
+    with_tie[:, 128] = scores[:, 127]
+    check_converter(function, [(boxes, scores)], falls_back=[(boxes, with_tie)])
+
+
+def test_combined_orders_ties_from_its_own_layers_by_class_and_then_by_box():
+    def function(boxes, features, nudges=0):
+        scores = features @ np.eye(3, dtype="f")[::-1] - nudges
+        return tf.image.combined_non_max_suppression(boxes, scores, 6, 15, 0.4, 0.1)
+
+    def oracle(boxes, features):
+        found = list(function(boxes, features, np.arange(60, dtype="f").reshape(3, 20).T * 1e-4))
+        return found[0], np.round(found[1] * 4) / 4, *found[2:]
 
     check_converter(function, [(scattered(2, 20, 1), tied(2, 20, 3))], oracle=oracle)
 

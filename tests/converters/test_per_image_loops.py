@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.converters.boxes import crowded, distinct, scattered, tied
+from tests.converters.boxes import crowded, distinct, on_a_grid, scattered, tied
 from tests.converters.data import normal
-from tests.support import convert_and_compare, save
 from tftrt_dyn.testing import check_converter
 
 
@@ -39,10 +38,12 @@ def test_masks_joins_and_reductions():
     check_converter(per_image(summarise, tf.float32, tf.float32, tf.float32), [normal(4, 9, 3), normal(2, 2, 3)])
 
 
-def test_suppress_each_class_sort_and_clip():
-    """As the Object Detection API: suppress and pad each class, sort, drop boxes outside the window, pad."""
+@pytest.mark.parametrize("counts", [(60, 60), (60, 7)], ids=["static", "dynamic"])
+def test_the_postprocessing_of_the_object_detection_api(counts):
+    """Cut to the valid boxes, suppress and pad each class, sort, drop boxes outside the window, pad."""
 
-    def detect(boxes, scores):
+    def detect(boxes, scores, valid):
+        boxes, scores = tf.slice(boxes, [0, 0], [valid, -1]), tf.slice(scores, [0, 0], [valid, -1])
         rows, total = [], 0
         for kind in range(3):
             own = tf.reshape(tf.slice(scores, [0, kind], [tf.shape(scores)[0], 1]), [-1])
@@ -63,16 +64,19 @@ def test_suppress_each_class_sort_and_clip():
         count = tf.minimum(15, tf.reduce_sum(tf.cast(fields[1] >= 0, tf.int32)))
         return *(pad_or_clip(tf.gather(field, tf.range(count)), 15) for field in fields), count, total
 
-    feeds = [(scattered(3, 60), tied(3, 60, 3)), (crowded(1, 60), distinct(1, 60, 3))]
+    feeds = [
+        (scattered(3, counts[0]), tied(3, counts[0], 3), np.int32([60, 4, 0])),
+        (crowded(1, counts[1]), distinct(1, counts[1], 3), np.int32([7])),
+    ]
     check_converter(per_image(detect, tf.float32, tf.float32, tf.float32, tf.int32, tf.int32), feeds)
 
 
-def test_a_number_of_candidates_that_depends_on_data_is_refused():
+def test_a_number_of_candidates_that_depends_on_data():
     def detect(boxes, scores, valid):
-        return (tf.size(tf.image.non_max_suppression(boxes[:valid], scores[:valid], 5)),)
+        return (pad_or_clip(tf.image.non_max_suppression(boxes[:valid], scores[:valid], 5), 5),)
 
-    feeds = [(scattered(batch, 9), distinct(batch, 9), np.full(batch, 4, np.int32)) for batch in (1, 2)]
-    check_converter(per_image(detect, tf.int32), feeds, refused="number of candidates")
+    feeds = [(scattered(2, 9), distinct(2, 9), np.int32([4, 0])), (crowded(1, 200), tied(1, 200), np.int32([150]))]
+    check_converter(per_image(detect, tf.int32), feeds)
 
 
 def test_other_ops_on_such_a_size_are_refused():
@@ -82,20 +86,15 @@ def test_other_ops_on_such_a_size_are_refused():
     check_converter(per_image(function, tf.float32), [normal(2, 5), normal(1, 5)], refused="must not depend on data")
 
 
-@pytest.mark.parametrize("shapes", [[(2, 40)], [(2, 40), (1, 150)], [(30,), (700,)]], ids=str)
-def test_the_loops_of_non_max_suppression_padded_are_refused(shapes):
-    def function(rows):
-        return tf.image.non_max_suppression_padded(rows[..., :4], rows[..., 4], 20, 0.4, 0.2, True, tile_size=32)
+@pytest.mark.parametrize("shapes", [[(2, 40)], [(2, 40), (1, 150), (3, 3)], [(1, 30), (1, 700)]], ids=str)
+def test_non_max_suppression_padded(shapes):
+    def function(boxes, scores):
+        return tf.image.non_max_suppression_padded(boxes, scores, 20, 0.4, 0.2, True, tile_size=32)
 
-    feeds = [np.concatenate([scattered(*shape), distinct(*shape)[..., None]], -1) for shape in shapes]
-    check_converter(function, feeds, refused="known number of iterations")
+    feeds = [(kind(*shape), tied(*shape)) for shape in shapes for kind in (scattered, crowded, on_a_grid)]
+    check_converter(function, feeds)
 
 
-def test_a_model_with_those_loops_gives_tensorflows_indices(tmp_path):
-    def detect(rows):
-        indices, count = tf.image.non_max_suppression_padded(rows[:, :4], tf.sigmoid(rows[:, 4]), 20)
-        return {"indices": indices, "count": count}
-
-    feeds = [{"rows": np.column_stack([scattered(count), distinct(count)])} for count in (30, 700)]
-    source = save(detect, tmp_path / "model", rows=tf.TensorSpec([None, 5]))
-    convert_and_compare(source, feeds, whole=False, engines=None)
+def test_non_max_suppression_padded_for_one_image():
+    feeds = [(kind(count), distinct(count)) for count in (30, 700) for kind in (scattered, crowded)]
+    check_converter(lambda *inputs: tf.image.non_max_suppression_padded(*inputs, 20), feeds)

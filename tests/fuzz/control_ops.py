@@ -7,10 +7,15 @@ from tests.fuzz.registry import FLOAT32, INTEGERS, Kind, op
 TYPES = (*FLOAT32, *INTEGERS)
 
 
+def repeated(count, step, x):
+    return tf.while_loop(lambda i, _: i < count, lambda i, y: (i + 1, step(y)), (0, x))[1]
+
+
 def body(d):
     """A function that keeps a tensor's shape, and exact data exact."""
     return d.choice(
         [
+            lambda x: repeated(tf.cast(tf.reduce_max(x), tf.int32) % 3, lambda y: 1 - y, x),
             lambda x: 1 - x,
             lambda x: tf.maximum(x, 0) - 1,
             lambda x: tf.reverse(x, list(range(x.shape.rank))[-1:]) + 1,

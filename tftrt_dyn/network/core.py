@@ -32,6 +32,7 @@ class Core:
         self.mixes_batch = False
         self.optimistic = self.has_rare_loop = False  # See `while_loop`.
         self.largest_tensor = 0
+        self.ratios: set[Dim] = set()  # Sizes that a reshape infers from two unknown ones, which may be the same.
         # Boolean scalars. Where one is false, TensorFlow's ops answer the call.
         self.guards: list[Value] = []
         # A probe of a profile's corners sets this to a list, which collects the harmless guards that fail there.

@@ -91,7 +91,9 @@ class Layout(Core):
             return self.reshape(x, shape)
         if dims.uses_batch(x.size) and x.shape[0] != shape[0]:
             self.along(x.shape)
-        return self.emit(self._shuffle(x, shape), known)
+        result = self.emit(self._shuffle(x, shape), known)
+        self.ratios |= {size for size, asked in zip(result.shape, shape, strict=True) if asked == -1}
+        return result
 
     def _shuffle(self, x: Value, shape: Sequence[Dim]) -> Any:
         layer = self.definition.add_shuffle(self.tensor(x))

@@ -78,7 +78,11 @@ class Scopes(Reduction):
 
     def conform(self, x: Value, shape: Sequence[Dim], what: str) -> Value:
         """`x` under the symbols of `shape`, which must be its shape for the reason `what`."""
-        if x.rank != len(shape) or not all(map(may_be_equal, x.shape, shape)):
+
+        def fits(a: Dim, b: Dim) -> bool:
+            return may_be_equal(a, b) or (1 in (a, b) and not self.ratios.isdisjoint((a, b)))
+
+        if x.rank != len(shape) or not all(map(fits, x.shape, shape)):
             raise Unsupported(f"{what}, but a size changes between {list(shape)} and {list(x.shape)}")
         self.require_dims([*shape, *x.shape], [*x.shape, *shape], what)
         return self.reshape(x, shape)
@@ -151,6 +155,10 @@ class Scopes(Reduction):
     def depends_on_data(self, value: Value) -> bool:
         """False for what follows from constants and from the shapes of tensors."""
         return self._reaches(value, None)
+
+    def comes_from_products(self, value: Value) -> bool:
+        """Whether all data reaches `value` through convolutions or matrix products, which each library rounds its own way."""
+        return not self._reaches(value, None, ("SHAPE", "CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY"))
 
     def _reaches(self, value: Value, sources: set[str] | None, barriers: Sequence[str] = ("SHAPE",)) -> bool:
         mixed = self.mixes_batch
