@@ -22,3 +22,9 @@ def masked_softmax(net: Network, node: Node, scores: Value, mask: Value) -> Valu
 @register_converter("_Fused_SplitLastAxis", precision=Precision.FOLLOWS)
 def split_last_axis(net: Network, node: Node, x: Value) -> Value:
     return net.reshape(x, [*x.shape[:-1], *node["sizes"]])
+
+
+@register_converter("_Fused_PartOfEachHead", precision=Precision.FOLLOWS)
+def part_of_each_head(net: Network, node: Node, x: Value) -> Value:
+    *rows, heads, _ = x.shape
+    return net.reshape(net.narrow(x, -1, node["start"], node["size"]), [*rows, heads * node["size"]])

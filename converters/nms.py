@@ -90,7 +90,8 @@ def _overlaps(net: Network, node: Node, boxes: Value, threshold: Value) -> Overl
 
 
 @register_converter(
-    "CombinedNonMaxSuppression", limits="TensorFlow answers calls in which a detection's score is tied, unless the engine's own layers made it."
+    "CombinedNonMaxSuppression",
+    limits="TensorFlow answers calls in which a detection's score is tied, unless the engine's own layers made it.",
 )
 def combined_non_max_suppression(
     net: Network,

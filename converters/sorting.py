@@ -3,7 +3,7 @@
 import math
 
 from tftrt_dyn.converters.arg_extrema import positions
-from tftrt_dyn.network import Dim, Network, Node, Unsupported, Value, dims, dtypes, int32, register_converter
+from tftrt_dyn.network import Dim, Network, Node, Value, dims, dtypes, int32, register_converter
 
 MAX_TOP_K = 3840  # Of one TopK layer.
 # A TopK layer sorts rows of up to this length at once, and all of them in parallel. It crawls along longer ones.

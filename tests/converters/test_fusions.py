@@ -118,6 +118,30 @@ def test_head_projection_adds_its_bias_before_the_reshape(mode):
     assert fused_ops(checked) == ["BatchMatMulV2", "BiasAdd", "_Fused_SplitLastAxis"]
 
 
+def keras_attention():
+    layer = keras.layers.MultiHeadAttention(2, 4, bias_initializer="random_normal")
+    layer.build((None, None, 8), (None, None, 8))
+    return lambda x: layer(x, x)
+
+
+def reshaped_dense_layers(count=3):
+    def project(x, seed):
+        y = tf.nn.bias_add(tf.tensordot(x, normal(8, 6, seed=seed), 1), normal(6, seed=seed))
+        return tf.transpose(tf.reshape(y, [tf.shape(x)[0], -1, 2, 3]), [0, 2, 1, 3])
+
+    return lambda x: [project(x, seed) for seed in range(count)]
+
+
+@pytest.mark.parametrize("make", [keras_attention, reshaped_dense_layers])
+def test_query_key_and_value_are_one_product(make):
+    ops = fused_ops(check_converter(make(), TOKENS))
+    assert ops.count("_Fused_PartOfEachHead") == 3
+
+
+def test_two_projections_stay_apart():
+    assert fused_ops(check_converter(reshaped_dense_layers(2), TOKENS)).count("BatchMatMulV2") == 2
+
+
 def test_padding_folds_unless_its_zeros_could_win_a_pool():
     def function(x):
         plain, positive = (tf.pad(y, [[0, 0], [0, 1], [2, 1], [0, 0]]) for y in (x, tf.nn.relu(x)))

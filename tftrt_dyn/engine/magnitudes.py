@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
+from tftrt_dyn.graph.fusions.matching import originals
 from tftrt_dyn.graph.ir import Graph, Ref, Spec, constant, make_node
 from tftrt_dyn.graph.oracle import oracle
 
@@ -17,6 +18,10 @@ from tftrt_dyn.graph.oracle import oracle
 class Magnitudes:
     largest: dict[Ref, float] = field(default_factory=dict)  # Over all samples.
     all_finite: bool = True
+
+    def of(self, ref: Ref) -> float:
+        """The largest of a tensor of the fused graph, or 0 if that is not known."""
+        return max(self.largest.get(each, 0) for each in originals(ref))
 
 
 def measure_magnitudes(graph: Graph, feeds: Sequence[Sequence[np.ndarray]]) -> Magnitudes:

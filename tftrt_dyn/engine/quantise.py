@@ -10,7 +10,6 @@ import numpy as np
 from tftrt_dyn.engine.magnitudes import Magnitudes
 from tftrt_dyn.engine.reduce import precision_of
 from tftrt_dyn.graph.evaluate import evaluate
-from tftrt_dyn.graph.fusions.matching import original
 from tftrt_dyn.graph.ir import Graph, Node, Ref
 from tftrt_dyn.network.registry import Precision
 
@@ -47,7 +46,7 @@ def choose_int8(
                 steps[node.name] = grids[0] + grids[1]
             else:
                 left["training did not put both operands on a signed 8-bit grid, which is all that TensorRT has"] += 1
-        elif (step := magnitudes.largest.get(original(data[0]), 0) / 127) >= _SMALLEST_STEP:
+        elif (step := magnitudes.of(data[0]) / 127) >= _SMALLEST_STEP:
             steps[node.name] = [step]
         else:
             left["the samples give no usable range for their data"] += 1

@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from tftrt_dyn.engine.decisions import decides
 from tftrt_dyn.engine.magnitudes import Magnitudes
-from tftrt_dyn.graph.fusions.matching import original
 from tftrt_dyn.graph.ir import Graph, Node, Ref
 from tftrt_dyn.network.registry import Precision, converters
 
@@ -71,7 +70,7 @@ def _fits(graph: Graph, ref: Ref, magnitudes: Magnitudes, dtype: str) -> bool:
     if graph.spec(ref).dtype != tf.float32:
         return True
     value = graph.value(ref)
-    largest = magnitudes.largest.get(original(ref), 0) if value is None else _largest(value)
+    largest = magnitudes.of(ref) if value is None else _largest(value)
     # A tiny bias is harmless beside the tensor that it is added to; a tiny scalar is a scale or an epsilon.
     may_be_tiny = largest == 0 or (value is not None and value.size > 1 and sum(size > 1 for size in value.shape) < 2)
     return largest <= _LARGEST[dtype] and (may_be_tiny or largest >= _SMALLEST[dtype])

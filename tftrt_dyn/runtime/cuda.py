@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+from ctypes import c_void_p
 from typing import Any
 
 from cuda.bindings import driver
@@ -22,6 +24,17 @@ def check(result: tuple[Any, ...]) -> Any:
         reason = "out_of_memory" if result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else "cuda_error"
         raise Fallback(reason, f"CUDA reported {result[0].name}")
     return result[-1]
+
+
+@functools.cache
+def quick_driver() -> Any:
+    """The driver, for calls that return at once. They keep the GIL, which takes longer to get back under load."""
+    return ctypes.PyDLL("libcuda.so.1")
+
+
+def launch(graph: Any, stream: int) -> None:
+    if status := quick_driver().cuGraphLaunch(c_void_p(int(graph)), c_void_p(stream)):
+        check((driver.CUresult(status),))
 
 
 @functools.cache
@@ -60,13 +73,13 @@ class OnDevice:
     """A reusable `with` block in which a device is current."""
 
     def __init__(self, device: int) -> None:
-        self._context = primary_context(device)
+        self._context, self._driver = c_void_p(int(primary_context(device))), quick_driver()
 
     def __enter__(self) -> None:
-        driver.cuCtxPushCurrent(self._context)
+        self._driver.cuCtxPushCurrent_v2(self._context)
 
     def __exit__(self, *_: object) -> None:
-        driver.cuCtxPopCurrent()
+        self._driver.cuCtxPopCurrent_v2(None)
 
 
 class Buffer:

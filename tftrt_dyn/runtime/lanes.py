@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
 
 from cuda.bindings import driver
 
@@ -12,7 +11,7 @@ from tftrt_dyn.errors import Fallback, GuardFailed
 from tftrt_dyn.runtime import staging
 from tftrt_dyn.runtime.call import Call, Shape
 from tftrt_dyn.runtime.context import Binding, Context, Slot
-from tftrt_dyn.runtime.cuda import ALIGNMENT, WORKSPACE_ALIGNMENT, Buffer, aligned, check
+from tftrt_dyn.runtime.cuda import ALIGNMENT, WORKSPACE_ALIGNMENT, Buffer, aligned, check, launch
 from tftrt_dyn.runtime.loaded_plan import LoadedPlan
 
 
@@ -53,12 +52,15 @@ class Lane:
         if not self._context.is_capturable(stream):
             raise Fallback("not_capturable", "it needs the host while it runs")
         self._begin_copies(call, binding)
-        self._upload(stream)
-        self._context.enqueue(stream)
+        staging.complete(self._staged)
+        self._enqueue_with_copies(binding, stream)
         check(driver.cuStreamSynchronize(stream))
         check(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
-            self._context.enqueue(stream)
+            if self._stream == stream:
+                self._enqueue_with_copies(binding, stream)
+            else:
+                self._context.enqueue(stream)
         finally:
             captured = driver.cuStreamEndCapture(stream)
         graph = check(captured)
@@ -84,8 +86,7 @@ class Lane:
             check(driver.cuStreamSynchronize(self._cuda_stream))
         if self._guarded and not ctypes.c_bool.from_address(self._guard).value:
             raise GuardFailed
-        for piece in [piece for copy in self._results for piece in staging.begin_copy(*copy)]:
-            piece.complete()
+        staging.complete([piece for copy in self._results for piece in staging.begin_copy(*copy)])
         for index in self._context.late_outputs:
             address, shape, size = self._context.late_output(index)
             self._copy(call.allocate(index, shape), address, size)
@@ -106,25 +107,23 @@ class Lane:
         for slot in binding.inputs:
             self._staged += staging.begin_copy(pinned + slot.offset, call.pointers[slot.position], slot.size)
 
-    def _upload(self, stream: Any) -> None:
-        """Each piece goes on to the GPU as soon as it is in pinned memory."""
-        shift = self._device.address - self._pinned.address
-        for piece in self._staged:
-            piece.complete()
-            check(driver.cuMemcpyHtoDAsync(piece.to + shift, piece.to, piece.size, stream))
-
-    def _launch(self) -> None:
-        if self._graph:
-            check(driver.cuGraphLaunch(self._graph, self._cuda_stream))
-        else:
-            self._context.enqueue(self._stream)
+    def _enqueue_with_copies(self, binding: Binding, stream: int) -> None:
+        """A run from pinned memory to pinned memory."""
+        pinned, device, split = self._pinned.address, self._device.address, binding.input_bytes
+        if split:
+            check(driver.cuMemcpyHtoDAsync(device, pinned, split, stream))
+        self._context.enqueue(stream)
+        if binding.total_bytes > split:
+            check(driver.cuMemcpyDtoHAsync(pinned + split, device + split, binding.total_bytes - split, stream))
 
     def _start_from_host(self, call: Call, values: tuple[Shape, ...]) -> None:
         binding = self._bind_to_own_memory(call, values, self._stream)
-        pinned, device, split = self._pinned.address, self._device.address, binding.input_bytes
-        self._upload(self._cuda_stream)
-        self._launch()
-        check(driver.cuMemcpyDtoHAsync(pinned + split, device + split, binding.total_bytes - split, self._cuda_stream))
+        pinned = self._pinned.address
+        staging.complete(self._staged)
+        if self._graph:
+            launch(self._graph, self._stream)
+        else:
+            self._enqueue_with_copies(binding, self._stream)
         outputs = self._without_guard(binding.outputs)
         self._results = [
             (call.allocate(slot.position, slot.shape), pinned + slot.offset, slot.size) for slot in outputs
@@ -136,7 +135,7 @@ class Lane:
         binding, device = self._bind_to_own_memory(call, values, self._stream), self._device.address
         for slot in binding.inputs:
             self._copy(device + slot.offset, call.pointers[slot.position], slot.size)
-        self._launch()
+        launch(self._graph, self._stream)
         for slot in self._without_guard(binding.outputs):
             self._copy(call.allocate(slot.position, slot.shape), device + slot.offset, slot.size)
         if self._guarded:

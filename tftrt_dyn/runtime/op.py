@@ -6,6 +6,7 @@ import atexit
 import ctypes
 import itertools
 import sys
+import threading
 from ctypes import CFUNCTYPE, c_void_p
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from tftrt_dyn.runtime.kernels import EngineKernel, HasGpuKernel, Kernel, Weight
 
 ENGINE_OP, WEIGHTS_OP, HAS_GPU_OP = "TftrtDynEngine", "TftrtDynWeights", "TftrtDynHasGpu"
 _CODES = {"damaged": c_api.DATA_LOSS, "out_of_memory": c_api.RESOURCE_EXHAUSTED}
+_thread = threading.local()
 
 
 class OpDefinition(NamedTuple):
@@ -117,6 +119,9 @@ def _callbacks(api: CApi, op: OpDefinition, on_gpu: bool) -> list[Any]:
 
     def compute(handle: int, context: int) -> None:
         running.add(context)
+        if not hasattr(_thread, "is_kept"):
+            # Python would otherwise make and free a thread state, and map its stack, for each call from this thread.
+            _thread.is_kept = ctypes.pythonapi.PyGILState_Ensure()
         status = lib.TF_NewStatus()
         try:
             if exiting:

@@ -5,39 +5,34 @@ from __future__ import annotations
 import os
 import queue
 import threading
-from ctypes import memmove
+from collections.abc import Sequence
+from ctypes import PYFUNCTYPE, c_size_t, c_void_p, cast, memmove
 
 PIECE_BYTES = 1 << 20  # The least that repays waking a thread.
 THREADS = min(8, len(os.sched_getaffinity(0)))
+_MOST_WITH_GIL = 1 << 17  # Up to this, a copy is quicker than getting the GIL back under load.
+_memmove_with_gil = cast(memmove, PYFUNCTYPE(c_void_p, c_void_p, c_void_p, c_size_t))
 
 
 class Piece:
-    __slots__ = ("_done", "size", "source", "to")
+    """Copied once, by whichever thread comes to it first."""
 
-    def __init__(self, to: int, source: int, size: int, shared: bool) -> None:
-        """A worker copies a `shared` piece. The others are left to the thread that waits, which is awake already."""
-        self.to, self.source, self.size = to, source, size
-        self._done = threading.Lock() if shared else None  # A lock costs a fraction of what a Future does.
-        if self._done:
-            self._done.acquire()
-            _pieces.put(self)
+    __slots__ = ("_lock", "_size", "_source", "_to")
 
-    def copy(self) -> None:
-        memmove(self.to, self.source, self.size)  # Releases the GIL.
-        if self._done:
-            self._done.release()
+    def __init__(self, to: int, source: int, size: int) -> None:
+        self._to, self._source, self._size = to, source, size
+        self._lock = threading.Lock()  # It costs a fraction of what a Future does.
 
-    def complete(self) -> None:
-        if self._done:
-            self.abandon()
-        else:
-            self.copy()
+    def copy_unless_taken(self) -> None:
+        if self._lock.acquire(blocking=False):
+            size, self._size = self._size, 0
+            (memmove if size > _MOST_WITH_GIL else _memmove_with_gil)(self._to, self._source, size)
+            self._lock.release()
 
     def abandon(self) -> None:
-        """Return once no worker touches the memory."""
-        if self._done:
-            with self._done:
-                pass
+        """Return once no thread touches the memory, or ever will."""
+        with self._lock:
+            self._size = 0
 
 
 _pieces: queue.SimpleQueue[Piece] = queue.SimpleQueue()
@@ -45,17 +40,27 @@ _unstarted = threading.Lock()
 
 
 def begin_copy(to: int, source: int, size: int) -> list[Piece]:
-    """Start a copy. The caller must `complete` or `abandon` each piece."""
+    """Start a copy. The caller must `complete` the pieces, or `abandon` each."""
     count = min(THREADS, size // PIECE_BYTES)
     if count < 2:
-        return [Piece(to, source, size, shared=False)]
+        return [Piece(to, source, size)]
     if _unstarted.acquire(blocking=False):
         for _ in range(THREADS - 1):
             threading.Thread(target=_work, name="tftrt_dyn_copy", daemon=True).start()
     step = -(-size // count)
-    return [Piece(to + at, source + at, min(step, size - at), shared=at > 0) for at in range(0, size, step)]
+    pieces = [Piece(to + at, source + at, min(step, size - at)) for at in range(0, size, step)]
+    for piece in pieces:
+        _pieces.put(piece)
+    return pieces
+
+
+def complete(pieces: Sequence[Piece]) -> None:
+    for piece in pieces:
+        piece.copy_unless_taken()
+    for piece in pieces:
+        piece.abandon()  # Each is now done, or in a worker's hands.
 
 
 def _work() -> None:
     while True:
-        _pieces.get().copy()
+        _pieces.get().copy_unless_taken()

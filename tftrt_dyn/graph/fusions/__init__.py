@@ -13,6 +13,7 @@ from tftrt_dyn.graph.fusions.gelu import fuse_gelu
 from tftrt_dyn.graph.fusions.heads import fuse_head_projections
 from tftrt_dyn.graph.fusions.layer_norm import fuse_layer_norms
 from tftrt_dyn.graph.fusions.padding import fold_padding
+from tftrt_dyn.graph.fusions.qkv import merge_qkv
 from tftrt_dyn.graph.fusions.tensordot import fuse_tensordot
 from tftrt_dyn.graph.ir import Graph
 
@@ -22,6 +23,7 @@ PASSES: list[Callable[[Graph], None]] = [
     fuse_attention,
     fuse_tensordot,
     fuse_head_projections,
+    merge_qkv,
     fold_padding,
     fold_batch_norms,
     fuse_dilation,

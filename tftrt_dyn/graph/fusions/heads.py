@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
 from tftrt_dyn.graph import ops
 from tftrt_dyn.graph.fusions.matching import All, helper_name, matches, replace_root
-from tftrt_dyn.graph.ir import Graph, Ref, Spec, constant, make_node
+from tftrt_dyn.graph.ir import Graph, Node, Ref, Spec, constant, make_node
 
+SPLIT_LAST_AXIS = ops.FUSED_PREFIX + "SplitLastAxis"
 _PROJECTION = re.compile(r"(\w+)(\w),\2(\w{2,})->\1\3")
 
 
@@ -22,13 +24,16 @@ def fuse_head_projections(graph: Graph) -> None:
             if not labels or len(set(used := "".join(labels.groups()))) < len(used) or weights is None:
                 continue
             if bias is not None and bias.shape == weights.shape[1:] and dtype.is_floating:
-                flat = graph.add(constant(helper_name(root, "weights"), weights.reshape(len(weights), bias.size)))
-                shift = graph.add(constant(helper_name(root, "bias"), np.ravel(bias)))
-                product = make_node(
-                    helper_name(root, "MatMul"), "BatchMatMulV2", [found["x"], flat], [Spec(dtype)], T=dtype
-                )
-                biased = make_node(
-                    helper_name(root, "BiasAdd"), "BiasAdd", [graph.add(product), shift], [Spec(dtype)], T=dtype
-                )
-                replace_root(root, ops.FUSED_PREFIX + "SplitLastAxis", [graph.add(biased)], sizes=bias.shape)
+                flat = weights.reshape(len(weights), bias.size), np.ravel(bias)
+                replace_root(root, SPLIT_LAST_AXIS, [add_dense(graph, [root], found["x"], *flat)], sizes=bias.shape)
                 break
+
+
+def add_dense(graph: Graph, roots: Sequence[Node], x: Ref, weights: np.ndarray, bias: np.ndarray) -> Ref:
+    """A dense layer that computes the values of `roots`."""
+    dtype = roots[0].outputs[0].dtype
+    matrix, shift = (
+        graph.add(constant(helper_name(roots, role), y)) for role, y in [("weights", weights), ("bias", bias)]
+    )
+    product = graph.add(make_node(helper_name(roots, "MatMul"), "BatchMatMulV2", [x, matrix], [Spec(dtype)], T=dtype))
+    return graph.add(make_node(helper_name(roots, "BiasAdd"), "BiasAdd", [product, shift], [Spec(dtype)], T=dtype))

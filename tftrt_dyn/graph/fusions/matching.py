@@ -23,13 +23,14 @@ class All:
         self.parts = parts
 
 
-def original(ref: Ref) -> Ref:
-    """The tensor of the unfused graph whose values are about as large as this one's."""
-    return Ref(ref.node.partition(HELPER_MARK)[0], ref.port)
+def originals(ref: Ref) -> list[Ref]:
+    """The tensors of the unfused graph whose values are about as large as this one's."""
+    return [Ref(name, ref.port) for name in ref.node.partition(HELPER_MARK)[0].split("+")]
 
 
-def helper_name(root: Node, role: str) -> str:
-    return f"{root.name}{HELPER_MARK}{role}"
+def helper_name(root: Node | Sequence[Node], role: str) -> str:
+    roots = [root] if isinstance(root, Node) else root
+    return f"{'+'.join(each.name for each in roots)}{HELPER_MARK}{role}"
 
 
 def count_readers(graph: Graph) -> Counter[Ref]:
