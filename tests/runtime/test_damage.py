@@ -96,11 +96,11 @@ def test_host_code_is_forbidden_before_a_plan_is_read(pristine, monkeypatch):
 
 
 def test_a_newer_format_says_to_upgrade(converted, caplog):
-    asset(converted, "manifest.json").write_text('{"format_version": 2}')
+    asset(converted, "manifest.json").write_text('{"format_version": 99}')
     model = load(converted)
     check(model, feed())
     assert counters(converted) == (0, {"newer_format": 1})
-    assert "format version 2" in caplog.text and "Upgrade tftrt_dyn" in caplog.text
+    assert "format version 99" in caplog.text and "Upgrade tftrt_dyn" in caplog.text
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format_version": "1"}', '{"format_version": 1, "engines": {}}'])

@@ -53,6 +53,17 @@ def choose_int8(
     return steps, [f"{count} layer(s) are not in int8: {reason}" for reason, count in left.items()]
 
 
+def channel_exponents(graph: Graph, magnitudes: Magnitudes, names: Collection[str]) -> dict[str, list[int]]:
+    """For those of the named layers that are matrix products, how large each channel of their data gets."""
+    products = [node for node in map(graph.nodes.__getitem__, names) if node.op in _MATRIX_PRODUCTS]
+    peaks = {node.name: magnitudes.channels.get(node.inputs[0]) for node in products}
+    return {
+        name: np.rint(np.log2(np.maximum(peak, _SMALLEST_STEP))).astype(int).tolist()
+        for name, peak in peaks.items()
+        if peak is not None and np.isfinite(peak).all()
+    }
+
+
 def _is_weight(graph: Graph, ref: Ref) -> bool:
     node = graph.nodes[ref.node]
     return all(graph.value(each) is not None for each in (node.inputs if is_quantiser(node) else [ref]))

@@ -157,7 +157,7 @@ class Scopes(Reduction):
         return self._reaches(value, None)
 
     def comes_from_products(self, value: Value) -> bool:
-        """Whether all data reaches `value` through convolutions or matrix products, which each library rounds its own way."""
+        """Whether data reaches `value` only through heavy layers, which each library rounds in its own way."""
         return not self._reaches(value, None, ("SHAPE", "CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY"))
 
     def _reaches(self, value: Value, sources: set[str] | None, barriers: Sequence[str] = ("SHAPE",)) -> bool:

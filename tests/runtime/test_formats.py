@@ -2,15 +2,18 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 
-from tests.fixtures.make_format_1 import ARCHIVE, SCALES
+from tests.fixtures.make_format import SCALES, archive
 from tests.runtime import tiny
 from tests.support import call
+from tftrt_dyn.engine.manifest import FORMAT_VERSION
 
 
-def test_a_model_of_format_1_opens_and_answers(running, tmp_path):
-    shutil.unpack_archive(ARCHIVE, tmp_path)
-    assert json.loads(tiny.asset(tmp_path, "manifest.json").read_text())["format_version"] == 1
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_model_of_each_format_opens_and_answers(version, running, tmp_path):
+    shutil.unpack_archive(archive(version), tmp_path)
+    assert json.loads(tiny.asset(tmp_path, "manifest.json").read_text())["format_version"] == version
     model = tiny.load(tmp_path)
     for rows in (2, 5):
         x = np.arange(rows, dtype=np.float32)[:, None] - 2
