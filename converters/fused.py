@@ -26,5 +26,7 @@ def split_last_axis(net: Network, node: Node, x: Value) -> Value:
 
 @register_converter("_Fused_PartOfEachHead", precision=Precision.FOLLOWS)
 def part_of_each_head(net: Network, node: Node, x: Value) -> Value:
-    *rows, heads, _ = x.shape
-    return net.reshape(net.narrow(x, -1, node["start"], node["size"]), [*rows, heads * node["size"]])
+    # Attention wants the heads first. If they were cut before they move, TensorRT would split the product again.
+    x = net.move_axis(net.laid_out(net.move_axis(x, -2, -3)), -3, -2)
+    part = net.narrow(x, -1, node["start"], node["size"])
+    return net.reshape(part, [*x.shape[:-2], x.shape[-2] * node["size"]]) if node["flat"] else part

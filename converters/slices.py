@@ -130,9 +130,10 @@ def _take(net: Network, x: Value, spans: Sequence[Span], is_inside: bool = True)
     spans = list(spans)
     for axis, span in enumerate(spans):
         # A gather keeps the start on the GPU, where a slice would make a shape tensor of it.
-        # And TensorRT-RTX has read the wrong elements when it fused a sum with a slice that skips backwards.
-        skips_backwards = dims.bounds(span.stride)[1] < -1
-        if (dims.uses_data(span.start) or skips_backwards) and not dims.uses_data(span.size):
+        # And TensorRT-RTX reads the wrong memory when it fuses a backward slice that skips, or that is empty.
+        stride, is_whole = dims.bounds(span.stride)[1], span.size == x.shape[axis]
+        is_risky = stride < -1 or (stride == -1 and dims.bounds(span.size)[0] < 1 and not is_whole)
+        if (dims.uses_data(span.start) or is_risky) and not dims.uses_data(span.size):
             x, spans[axis] = net.gather(x, _positions(net, span), axis), Span(0, span.size)
     starts, sizes, strides = ([span[field] for span in spans] for field in range(3))
     return net.slice(x, starts, sizes, strides, "STRICT_BOUNDS" if is_inside else "FILL")

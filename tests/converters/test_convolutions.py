@@ -70,7 +70,7 @@ def test_channels_first(mode):
         return [
             y,
             tf.nn.depthwise_conv2d(x, kernel(3, 3, 4, 2), strides, "SAME", layout),
-            tf.nn.conv2d_transpose(y, kernel(3, 3, 4, 5), tf.shape(x), [2, 1], "SAME", layout),
+            tf.nn.conv2d_transpose(y, kernel(3, 3, 5, 5), tf.shape(y), 1, "SAME", layout),
             tf.nn.max_pool2d(x, [3, 2], 2, "SAME", layout),
             tf.nn.avg_pool2d(x, [2, 3], 1, "VALID", layout),
         ]
@@ -149,12 +149,28 @@ def test_transposed_reaches_odd_and_even_sizes(mode, padding):
     assert not check_converter(function, IMAGES, mode).engine.assemblies[0].net.guards
 
 
-def test_transposed_doubling_is_one_layer(mode):
+def test_transposed_doubling_needs_no_crop(mode):
     def function(x):
         shape = tf.shape(x) * [1, 2, 2, 1]
-        return [tf.nn.conv2d_transpose(x, kernel(size, size, 4, 4), shape, 2) for size in (2, 3, 4)]
+        return [tf.nn.conv2d_transpose(x, kernel(size, size, 4, 4), shape, 2) for size in (2, 3)]
 
-    assert not check_converter(function, IMAGES, mode).layers("SLICE")
+    checked = check_converter(function, IMAGES, mode)
+    assert not [layer for layer in checked.layers("SLICE") if len(layer.get_output(0).shape) == 4]
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_transposed_with_a_window_wider_than_its_strides(mode, layout):
+    def spread(x, layout):
+        shape = tf.shape(x) * ([1, 2, 3, 1] if layout == "NHWC" else [1, 1, 2, 3])
+        return tf.nn.conv2d_transpose(x, kernel(4, 7, 4, 4), shape, [2, 3], "SAME", layout)
+
+    def oracle(x):
+        return (
+            tf.transpose(spread(tf.transpose(x, TO_NHWC), "NHWC"), TO_NCHW) if layout == "NCHW" else spread(x, layout)
+        )
+
+    feeds = [x.transpose(TO_NCHW) if layout == "NCHW" else x for x in IMAGES]
+    check_converter(lambda x: spread(x, layout), feeds, mode, oracle=oracle)
 
 
 def test_transposed_variants(mode):

@@ -96,3 +96,17 @@ def test_buckets(mode):
 
     feeds = [(np.round(normal(n, 9) * 2) / 2, np.sort(np.round(normal(n, m)))) for n, m in ((1, 2), (4, 5))]
     check_converter(function, feeds, mode)
+
+
+@pytest.mark.parametrize("flattened", [False, True])
+@pytest.mark.parametrize("sizes", [[128], [128, 40]], ids=["static", "dynamic"])
+def test_a_sum_over_several_axes_of_what_was_broadcast_along_one(sizes, flattened):
+    def function(x):
+        rows, columns = tf.split(x, 2, 2), tf.split(tf.transpose(x, [0, 2, 1]), 2, 1)
+        gaps = tf.maximum(tf.minimum(rows[0], columns[0]) - tf.maximum(rows[1], columns[1]), 0)
+        shares = tf.exp(tf.nn.log_softmax(x[0]))
+        if flattened:
+            return gaps, tf.reduce_sum(tf.reshape(gaps, [1, -1]), 1), tf.reduce_sum(tf.reshape(shares, [-1]))
+        return gaps, tf.reduce_sum(gaps, [1, 2]), tf.reduce_sum(shares, keepdims=True)
+
+    check_converter(function, [normal(1, size, 2) for size in sizes])

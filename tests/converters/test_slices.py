@@ -146,3 +146,15 @@ def test_random_run_time_bounds(seed):
         return tf.slice(x, begin, size), tf.strided_slice(x, first, last, strides, begin_mask=seed, end_mask=2 * seed)
 
     check_converter(function, [feed(rng(seed, number)) for number in range(25)])
+
+
+@pytest.mark.parametrize("stride", [1, -1])
+@pytest.mark.parametrize("reader", ["any", "sum", "tile"])
+def test_what_reads_a_slice_that_may_be_empty(reader, stride):
+    def function(x):
+        part = (x > 0)[: tf.shape(x)[0] // 2 - (stride > 0) : stride]
+        if reader == "tile":
+            return tf.tile(part, [2, 2])
+        return tf.reduce_any(~part, 0) if reader == "any" else tf.reduce_sum(tf.cast(part, tf.float32), 0)
+
+    check_converter(function, [normal(2, 3), normal(7, 3)])

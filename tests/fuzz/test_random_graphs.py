@@ -24,11 +24,14 @@ def compare(graph, mode):
             raise
         pytest.xfail(f"an internal check of TensorRT's compiler fails, so a node would stay in TensorFlow: {error}")
     except (AssertionError, ConversionError) as error:
+        if "an unknown size merged with another" in str(error):
+            pytest.xfail("it has a loop that docs/ops.md says stays in TensorFlow")
         if mode != "implicit_batch" or not re.search("implicit_batch|does not accept the shapes", str(error)):
             raise
         compare(graph, "dynamic_shape")  # The mode rightly refuses what mixes the batch, or needs a larger one.
-    except Fallback:
-        if not graph.has_empty_tensors:  # Some of TensorRT's kernels reject those, and TensorFlow then answers.
+    except Fallback as fallback:
+        # Some of TensorRT's kernels reject empty tensors, and TensorFlow then answers.
+        if not graph.has_empty_tensors or re.search("illegal|misaligned", str(fallback), re.IGNORECASE):
             raise
 
 

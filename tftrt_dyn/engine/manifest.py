@@ -78,7 +78,7 @@ class Recipe:
     tf32: bool = True
     reduced: dict[str, str] = field(default_factory=dict)  # Node name to "float16" or "bfloat16".
     int8: dict[str, list[float]] = field(default_factory=dict)  # Node name to `Network.int8_steps`.
-    int8_exponents: dict[str, list[int]] = field(default_factory=dict)  # Node name to `Network.int8_exponents`.
+    int8_halvings: dict[str, list[int]] = field(default_factory=dict)  # Node name to `Network.int8_halvings`.
     # Leaves out rarely entered loops, so that a CUDA graph can hold it. If its guard fails, the next plan answers.
     optimistic: bool = False
     finite: bool = False  # Whether a result that overflowed sends the call to TensorFlow.

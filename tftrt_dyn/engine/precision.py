@@ -12,7 +12,7 @@ from tftrt_dyn.engine.assemble import prepared
 from tftrt_dyn.engine.built import Arrays
 from tftrt_dyn.engine.magnitudes import measure_magnitudes
 from tftrt_dyn.engine.partition import Variant
-from tftrt_dyn.engine.quantise import channel_exponents, choose_int8
+from tftrt_dyn.engine.quantise import Grid, choose_int8
 from tftrt_dyn.engine.reduce import choose_reduced
 from tftrt_dyn.graph.segment import Segment
 
@@ -25,8 +25,7 @@ class PrecisionPlanner:
         self._variants = variants
         self._dtype = "bfloat16" if precision == "bf16" else "float16"
         self._reduced: list[str] = []
-        self._int8: dict[str, list[float]] = {}
-        self._exponents: dict[str, list[int]] = {}
+        self._int8: dict[str, Grid] = {}
         self._finite = False
         self.notes: list[str] = []
         if precision != "fp32":
@@ -38,19 +37,17 @@ class PrecisionPlanner:
                 self._int8, self.notes = choose_int8(
                     graph, magnitudes, self._reduced, backend.get().has_int8_convolution
                 )
-                self._exponents = channel_exponents(graph, magnitudes, self._int8)
 
     def variants(
         self, reduced: Collection[str] | None = None, int8: Collection[str] | None = None, tf32: bool = True
     ) -> list[Variant]:
         """With the planned precision, or with only some of the planned nodes."""
         types = dict.fromkeys(self._reduced if reduced is None else reduced, self._dtype)
-        scales = {name: self._int8[name] for name in (self._int8 if int8 is None else int8) if name in types}
-        exponents = {name: each for name, each in self._exponents.items() if name in scales}
+        grids = {name: self._int8[name] for name in (self._int8 if int8 is None else int8) if name in types}
         changes = {
             "reduced": types,
-            "int8": scales,
-            "int8_exponents": exponents,
+            "int8": {name: grid.steps for name, grid in grids.items()},
+            "int8_halvings": {name: grid.halvings for name, grid in grids.items() if grid.halvings},
             "finite": self._finite and bool(types),
         }
         return [

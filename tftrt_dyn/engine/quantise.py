@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,13 @@ from tftrt_dyn.network.registry import Precision
 _MATRIX_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum")
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _SMALLEST_STEP = 2**-14  # Steps are float16.
+_USUAL_SHARE, _MOVED_SHARE, _MOST_HALVINGS = 0.9, 0.85, 8
+_DENSE_EQUATION = re.compile(r"([\w.]*)(\w),\2(\w+)->\1\3")
+
+
+class Grid(NamedTuple):
+    steps: list[float]  # That of a layer's data, then any that training gave its weights.
+    halvings: Sequence[int] = ()  # Of each channel of the data.
 
 
 def is_quantiser(node: Node) -> bool:
@@ -24,9 +33,9 @@ def is_quantiser(node: Node) -> bool:
 
 def choose_int8(
     graph: Graph, magnitudes: Magnitudes, reduced: Collection[str], convolutions: bool
-) -> tuple[dict[str, list[float]], list[str]]:
-    """For each layer, the step of its data and any trained steps of its weights. Also notes on the other layers."""
-    steps: dict[str, list[float]] = {}
+) -> tuple[dict[str, Grid], list[str]]:
+    """The layers that run in INT8, and notes on the others."""
+    chosen: dict[str, Grid] = {}
     left: Counter[str] = Counter()
     is_trained = any(map(is_quantiser, graph))
     for node in graph:
@@ -43,25 +52,31 @@ def choose_int8(
         elif is_trained:
             grids = [_trained_steps(graph, ref) for ref in (*data, *weights)]
             if len(grids[0]) == 1 and grids[1]:
-                steps[node.name] = grids[0] + grids[1]
+                chosen[node.name] = Grid(grids[0] + grids[1])
             else:
                 left["training did not put both operands on a signed 8-bit grid, which is all that TensorRT has"] += 1
-        elif (step := magnitudes.of(data[0]) / 127) >= _SMALLEST_STEP:
-            steps[node.name] = [step]
+        elif (grid := _calibrated(node, data[0], magnitudes)).steps[0] >= _SMALLEST_STEP:
+            chosen[node.name] = grid
         else:
             left["the samples give no usable range for their data"] += 1
-    return steps, [f"{count} layer(s) are not in int8: {reason}" for reason, count in left.items()]
+    return chosen, [f"{count} layer(s) are not in int8: {reason}" for reason, count in left.items()]
 
 
-def channel_exponents(graph: Graph, magnitudes: Magnitudes, names: Collection[str]) -> dict[str, list[int]]:
-    """For those of the named layers that are matrix products, how large each channel of their data gets."""
-    products = [node for node in map(graph.nodes.__getitem__, names) if node.op in _MATRIX_PRODUCTS]
-    peaks = {node.name: magnitudes.channels.get(node.inputs[0]) for node in products}
-    return {
-        name: np.rint(np.log2(np.maximum(peak, _SMALLEST_STEP))).astype(int).tolist()
-        for name, peak in peaks.items()
-        if peak is not None and np.isfinite(peak).all()
-    }
+def _calibrated(node: Node, data: Ref, magnitudes: Magnitudes) -> Grid:
+    """A few channels of a transformer are far larger than the rest. Most of their excess goes to the weights."""
+    peaks = magnitudes.channels.get(data)
+    if peaks is None or peaks.size == 1 or data != node.inputs[0] or not _sums_only_the_last_axis(node):
+        return Grid([magnitudes.of(data) / 127])
+    usual = max(np.quantile(peaks, _USUAL_SHARE), _SMALLEST_STEP)
+    halvings = np.rint(np.log2(np.maximum(peaks / usual, 1)) * _MOVED_SHARE).clip(0, _MOST_HALVINGS)
+    return Grid([float((peaks / 2**halvings).max() / 127)], halvings.astype(int).tolist() if halvings.any() else [])
+
+
+def _sums_only_the_last_axis(node: Node) -> bool:
+    if node.op == "Einsum":
+        labels = _DENSE_EQUATION.fullmatch(node["equation"])
+        return bool(labels and len(set(used := "".join(labels.groups()).replace(".", ""))) == len(used))
+    return node.op in _MATRIX_PRODUCTS and not (node.get("transpose_a") or node.get("adj_x"))
 
 
 def _is_weight(graph: Graph, ref: Ref) -> bool:

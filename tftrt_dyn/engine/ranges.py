@@ -18,6 +18,8 @@ Feed = Mapping[str, np.ndarray]
 Numbers = tuple[int, ...]
 
 LARGEST_TENSOR = 2**31 - 1  # Elements; many of TensorRT's kernels index with 32 bits.
+# An engine with a size that depends on data takes the memory of its largest shapes in every call.
+_LARGEST_WITH_SIZES_FROM_DATA = 2**27
 _SMALL_SIZES = (1, 2, 4, 8, 16, 32, 64, 96, 128, 224, 256, 512)
 _TYPICAL_SIZES = (128, 256, 64, 32, 512, 16, 8, 4, 2, 1, 299, 384, 1024, 3, 0)
 _LARGE_SIZES = (4096, 2048, 1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
@@ -123,14 +125,17 @@ class RangeFinder:
             return self._override(_merge([high, self._uniform(rows, min(size, limit))], max), given, "max")
 
         # First the sizes that are valid and leave room for a modest batch, then the batch that fits.
-        least = self._options.max_batch_size or max(batch, _LEAST_LARGE_BATCH)
+        most, least = LARGEST_TENSOR, max(batch, _LEAST_LARGE_BATCH)
+        if opt.survey.has_sizes_from_data:
+            most, least = _LARGEST_WITH_SIZES_FROM_DATA, 2 * batch
+        least = self._options.max_batch_size or least
         for size in _LARGE_SIZES:
             point = self._probe(candidate(least, size), max(size, opt.guess))
-            if point and point.survey.largest_tensor <= LARGEST_TENSOR:
+            if point and point.survey.largest_tensor <= most:
                 for rows in _halves(wanted, least):
-                    if point.survey.largest_tensor * rows // least <= LARGEST_TENSOR:
+                    if point.survey.largest_tensor * rows // least <= most:
                         wider = self._probe(candidate(rows, size), point.guess)
-                        if wider and wider.survey.largest_tensor <= LARGEST_TENSOR:
+                        if wider and wider.survey.largest_tensor <= most:
                             return wider
                 return point
         return self._require([self._override(each, given, "max") for each in (high, opt[:2])], [opt.guess], "max")

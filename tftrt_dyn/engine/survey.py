@@ -34,6 +34,7 @@ class Survey:
         self.native = dict(native)  # Why each node stays in TensorFlow.
         self.facts: dict[Ref, Fact] = {}
         self.guessed = False
+        self.has_sizes_from_data = False  # In a probe, among the nodes that convert.
         self._mode, self._guess = mode, guess
         net = self._net = Network(Recipe([], per_example=mode == "implicit_batch"))
         # Sizes that are inputs vary one by one, so the corners of their ranges need not make sense together.
@@ -41,6 +42,7 @@ class Survey:
         net.excused = self.excused if any(fact.value is not None for fact in inputs) else None
         self._values: dict[Ref, Any] = {}
         self._walk(graph, inputs)
+        self.guessed |= self.has_sizes_from_data
         self.largest_tensor = net.largest_tensor
         del self._net, self._values
 
@@ -72,7 +74,7 @@ class Survey:
             self._values[ref], self.facts[ref] = result, Fact(spec)
             if isinstance(result, Value):
                 shape = tuple(None if isinstance(size, Sym) else size for size in result.shape)
-                self.guessed |= None in shape
+                self.has_sizes_from_data |= None in shape
                 self.facts[ref] = Fact(Spec(spec.dtype, shape), result.array if result.is_constant else None)
 
     def _value(self, ref: Ref) -> Any:

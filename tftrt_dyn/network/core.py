@@ -27,8 +27,8 @@ class Core:
         self.float = float32
         # For a node that runs in INT8: the step of its data, then any steps that training gave its weights.
         self.int8_steps: Sequence[float] = ()
-        # And for each channel of its data, the power of two nearest to the largest value on the samples.
-        self.int8_exponents: Sequence[int] = ()
+        # And how often each channel of its data is first halved, with the weights doubled to match.
+        self.int8_halvings: Sequence[int] = ()
         self.tf32 = True  # Whether float32 products may round their operands to TF32.
         # Set when a result for one example depends on the others, or on how many there are.
         self.mixes_batch = False

@@ -12,9 +12,6 @@ from tftrt_dyn.network.value import Value
 
 Multiply = Callable[[Value, Value], Value]
 _INT8 = np.dtype(np.int8)
-_UNIT_STEP = 1 / 127
-_SMALLEST_PEAK = 2**-14
-_MOST_HALVINGS = 6  # More would push a small channel's float16 values towards underflow.
 
 
 class Int8(Reduction):
@@ -24,20 +21,14 @@ class Int8(Reduction):
             levels, steps = _quantised(array, weights.axis(channel_axis), trained)
             stored = self._from_int8(levels, steps.ravel().astype(x.dtype), channel_axis)
             return multiply(self._through_int8(x, step), stored)
-        peaks = None
-        if not trained:
-            # Transformers have a few channels and a few tokens that are far larger than the rest.
-            balance = _balance(array, self.int8_exponents)
+        if self.int8_halvings:
+            balance = np.exp2(np.array(self.int8_halvings, float32))
             x, array = x * (1 / balance), array * balance[:, None]
-            peaks = self.maximum(self.reduce("MAX", abs(x), [-1], keep_dims=True), _SMALLEST_PEAK)
-            x, step = x / peaks, _UNIT_STEP
         # A matrix product is four times faster with the summed axis stored last. Its channels are scaled
         # afterwards, because TensorRT-RTX 1.6 gives wrong numbers for weights with a step for each.
         levels, steps = _quantised(array, weights.rank - 1, trained)
-        common = np.asarray(steps.max() if trained else _UNIT_STEP, x.dtype)
-        stored = self.move_axis(self._from_int8(levels.swapaxes(-1, -2), common, 0), -1, -2)
-        y = self.widened(multiply(self._through_int8(x, step), stored)) * (steps.ravel() / float(common))
-        return self.cast(y if peaks is None else y * self.widened(peaks), x.dtype)
+        stored = self._from_int8(levels.swapaxes(-1, -2), np.asarray(steps.max(), x.dtype), 0)
+        return multiply(self._through_int8(x, step), self.move_axis(stored, -1, -2)) * (steps.ravel() / steps.max())
 
     def _through_int8(self, x: Value, step: float) -> Value:
         base, order = self.as_stored(x)
@@ -53,16 +44,6 @@ class Int8(Reduction):
         if steps.ndim:
             layer.axis = axis
         return self.emit(layer, levels.shape)
-
-
-def _balance(matrices: np.ndarray, exponents: Sequence[int]) -> np.ndarray:
-    """Powers of two that move half of each summed channel's excess from the data to the weights."""
-    count = matrices.shape[-2]
-    if len(exponents) != count:
-        return np.ones(count, float32)
-    rows = np.abs(matrices).max(-1).reshape(-1, count).max(0)
-    halvings = (np.array(exponents) - np.log2(np.maximum(rows, _SMALLEST_PEAK))) / 2
-    return np.exp2(np.rint(halvings - np.median(halvings)).clip(0, _MOST_HALVINGS)).astype(float32)
 
 
 def _quantised(array: np.ndarray, axis: int, trained_steps: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:

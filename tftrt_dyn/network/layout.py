@@ -63,6 +63,10 @@ class Layout(Core):
         """`base, order` with `x == transpose(base, order)`. Working on `base` keeps transpositions out of the way."""
         return x.view or (x, range(x.rank))
 
+    def laid_out(self, x: Value) -> Value:
+        """`x`, with any pending transposition done here and not later."""
+        return self.emit(self.definition.add_identity(self.tensor(x)), x.shape) if x.view else x
+
     def stored_alike(self, values: Sequence[Value]) -> tuple[list[Value], Sequence[int]]:
         """`as_stored` for values of one rank, in the order of the one with the most axes of any length."""
         leader = max(values, key=lambda x: (x.array is None, sum(size != 1 for size in x.shape), x.view is not None))
@@ -199,6 +203,11 @@ class Layout(Core):
         sizes = [before + size + after for size, (before, after) in zip(x.shape, amounts, strict=True)]
         return self.slice(x, [-before for before, _ in amounts], sizes, mode=mode, fill=fill)
 
+    def with_zeros_after(self, x: Value, axis: int, count: int) -> Value:
+        """A constant stays one."""
+        amounts = [(0, count * (each == axis)) for each in range(x.rank)]
+        return self.constant(np.pad(x.as_constant("it"), amounts)) if x.is_constant else self.pad(x, amounts)
+
     def broadcast_to(self, x: Value, shape: Sequence[Dim]) -> Value:
         x, count = self.with_rank(x, len(shape)), dims.product(shape)
         if any(dims.is_static(pair) and pair[0] not in (1, pair[1]) for pair in zip(x.shape, shape, strict=True)):
@@ -220,7 +229,13 @@ class Layout(Core):
             return self.on_host(np.tile(x.array, [n if isinstance(n, int) else 1 for n in multiples]), x.dtype)
         if all(size == 1 or count == 1 for size, count in zip(x.shape, multiples, strict=True)):
             return self.broadcast_to(x, shape)
-        return self.slice(x, [0] * x.rank, shape, mode="WRAP")
+        if dims.is_static(x.shape) and x.size:
+            return self.slice(x, [0] * x.rank, shape, mode="WRAP")
+        for axis in (axis for axis, count in enumerate(multiples) if count != 1):  # WRAP crashes on an empty axis.
+            before, after = x.shape[:axis], x.shape[axis:]
+            copies = self.broadcast_to(self.expand_dims(x, axis), [*before, multiples[axis], *after])
+            x = self.reshape(copies, [*before, shape[axis], *after[1:]])
+        return x
 
     def full(self, shape: Sequence[Dim], number: float, dtype: np.dtype) -> Value:
         return self.broadcast_to(self.constant(number, dtype), shape)

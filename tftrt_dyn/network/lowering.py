@@ -82,11 +82,11 @@ class Lowering(Reduction):
         converter = self.converter_for(node)
         if (folded := self.fold(graph, node, inputs)) is not None:
             return folded
-        outer = self.float, self.int8_steps, self.int8_exponents
-        self.float, self.int8_steps, self.int8_exponents = (
+        outer = self.float, self.int8_steps, self.int8_halvings
+        self.float, self.int8_steps, self.int8_halvings = (
             np.dtype(self._recipe.reduced.get(node.name, float32)),
             self._recipe.int8.get(node.name, ()),
-            self._recipe.int8_exponents.get(node.name, ()),
+            self._recipe.int8_halvings.get(node.name, ()),
         )
         if not self._depth:
             self.mixes_batch = False
@@ -94,7 +94,7 @@ class Lowering(Reduction):
             typed = [self._in_type(x, graph.spec(ref), self.float) for x, ref in zip(inputs, node.inputs, strict=True)]
             returned = converter.function(self, node, *typed)
         finally:
-            self.float, self.int8_steps, self.int8_exponents = outer
+            self.float, self.int8_steps, self.int8_halvings = outer
         results = list(returned) if isinstance(returned, list | tuple) else [returned]
         results += [None] * (len(node.outputs) - len(results))
         for ref, spec in zip(node.refs, node.outputs, strict=True):

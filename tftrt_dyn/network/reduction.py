@@ -18,10 +18,6 @@ MAX_TOP_K = 3840
 REDUCTIONS: dict[str, Any] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
 
 
-def axis_mask(axes: Iterable[int]) -> int:
-    return sum(1 << axis for axis in set(axes))
-
-
 class Reduction(Elementwise):
     def reduce(
         self, op: Literal["SUM", "PROD", "MAX", "MIN", "AVG"], x: Value, axes: Iterable[int], keep_dims: bool = False
@@ -35,12 +31,14 @@ class Reduction(Elementwise):
         if x.array is not None and x.array.size and (op in ("SUM", "PROD") or (x.is_constant and op != "AVG")):
             return self.on_host(REDUCTIONS[op](x.array, tuple(axes), keepdims=keep_dims), x.dtype)
         self.along(x.shape[axis] for axis in axes)
-        base, order = self.as_stored(x)
+        result, order = self.as_stored(x)
         reduced = [order[axis] for axis in axes]
         kept = [axis for axis in range(x.rank) if keep_dims or axis not in reduced]
+        # One axis at a time. TensorRT-RTX fuses a reduction over several with a broadcast along one of them wrongly.
         operation = getattr(self.trt.ReduceOperation, op)
-        layer = self.definition.add_reduce(self.tensor(base), operation, axis_mask(reduced), keep_dims)
-        result = self.emit(layer, [1 if axis in reduced else base.shape[axis] for axis in kept])
+        for axis in sorted(reduced, reverse=True):
+            layer = self.definition.add_reduce(self.tensor(result), operation, 1 << axis, keep_dims)
+            result = self.emit(layer, [*result.shape[:axis], *[1] * keep_dims, *result.shape[axis + 1 :]])
         return self.transpose(result, [kept.index(axis) for axis in order if axis in kept])
 
     def softmax(self, x: Value, axis: int = -1) -> Value:

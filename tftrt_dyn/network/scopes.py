@@ -158,7 +158,7 @@ class Scopes(Reduction):
 
     def comes_from_products(self, value: Value) -> bool:
         """Whether data reaches `value` only through heavy layers, which each library rounds in its own way."""
-        return not self._reaches(value, None, ("SHAPE", "CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY"))
+        return not self._reaches(value, None, ("SHAPE", "CONVOLUTION", "MATRIX_MULTIPLY"))
 
     def _reaches(self, value: Value, sources: set[str] | None, barriers: Sequence[str] = ("SHAPE",)) -> bool:
         mixed = self.mixes_batch

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from tftrt_dyn.errors import Unsupported
-from tftrt_dyn.network import dims
 from tftrt_dyn.network.contiguous import contiguous
 from tftrt_dyn.network.dims import Dim
 from tftrt_dyn.network.products import Products
@@ -36,38 +35,9 @@ class Spatial(Products):
         x, window = self._padded(x, window, 0.0)
 
         def convolve(x: Value, kernel: Value) -> Value:
-            return self.emit(
-                self._with_kernel(self.definition.add_convolution_nd, x, kernel, maps, window, groups), shape
-            )
+            return self.emit(self._convolution_layer(x, kernel, maps, window, groups), shape)
 
         return self.product(convolve, x, kernel, channel_axis=0)
-
-    def deconvolution(self, x: Value, kernel: Value, window: Window, sizes: Sequence[Dim], groups: int = 1) -> Value:
-        """The transpose of `convolution` with the same arguments, on an input whose spatial axes have `sizes`."""
-        x = self._with_channels(x, kernel.static_dim(0, "the kernel's shape"))
-        maps = kernel.static_dim(1, "the kernel's shape") * groups
-        if max(window.strides) > 1 and max(window.dilations) > 1:  # TensorRT-RTX cannot build both at once.
-            kernel = self._dilated(kernel, window)
-            window = replace(window, size=window.spans, dilations=[1] * len(sizes))
-        # The layer crops what is known to be padding. A slice crops the rest, or adds the cells no window reached.
-        crops: list[tuple[Dim, Dim]] = []
-        starts, reached = [], []
-        axes = zip(x.shape[2:], sizes, window.amounts(sizes), window.strides, window.spans, strict=True)
-        for count, size, (before, _), stride, span in axes:
-            whole = (count - 1) * stride + span
-            head, tail = (max(n, 0) if isinstance(n, int) else 0 for n in (before, whole - before - size))
-            crops.append((head, tail))
-            starts.append(before - head)
-            reached.append(whole - head - tail)
-        add_layer, cropping = self.definition.add_deconvolution_nd, replace(window, padding=crops)
-
-        def spread(x: Value, kernel: Value) -> Value:
-            return self.emit(
-                self._with_kernel(add_layer, x, kernel, maps, cropping, groups), [x.shape[0], maps, *reached]
-            )
-
-        y = self.product(spread, x, kernel, channel_axis=1)
-        return self.slice(y, [0, 0, *starts], [x.shape[0], maps, *sizes], mode="FILL")
 
     def pool(self, kind: Literal["MAX", "AVERAGE"], x: Value, window: Window) -> Value:
         """Padding takes no part in either result. The window has no dilation."""
@@ -113,7 +83,8 @@ class Spatial(Products):
             y = self.slice(y, [0, 0, *starts], [count, channels, rows * down, columns * across], mode="FILL")
             y = self.reshape(self.move_axis(y, 1, -1), [count, rows, down, columns, across * channels])
             y = self.reshape(self.transpose(y, [0, 1, 3, 2, 4]), [count, rows, columns, down * across * channels])
-            return self.move_axis(y, -1, 1)
+            spare = -y.static_dim(3, "the channels") % 8  # Tensor cores take half as long with a multiple of 8.
+            return self.move_axis(self.with_zeros_after(y, 3, spare), -1, 1)
 
         margins = [
             (0, tap * stride - size) for tap, stride, size in zip(taps, window.strides, window.size, strict=True)
@@ -143,13 +114,10 @@ class Spatial(Products):
         padded = self.pad(x, [(0, 0), (0, 0), *amounts], fill=self.constant(fill, x.dtype) if fill else None)
         return padded, replace(window, padding=[(0, 0)] * len(amounts))
 
-    def _with_kernel(
-        self, add_layer: Callable[..., Any], x: Value, kernel: Value, maps: int, window: Window, groups: int
-    ) -> Any:
-        """A convolution or deconvolution layer. This is the one place where a kernel reaches TensorRT."""
+    def _convolution_layer(self, x: Value, kernel: Value, maps: int, window: Window, groups: int) -> Any:
         array = None if kernel.array is None else contiguous(kernel.array)
         weights = self.trt.Weights(self.backend.dtype(kernel.dtype)) if array is None else self.borrow(array)
-        layer = add_layer(self.tensor(x), maps, window.size, weights)
+        layer = self.definition.add_convolution_nd(self.tensor(x), maps, window.size, weights)
         if layer is None:  # `emit` says why.
             return None
         if array is None:
@@ -166,14 +134,3 @@ class Spatial(Products):
             layer.padding_mode = self.trt.PaddingMode.SAME_UPPER
         else:
             layer.pre_padding, layer.post_padding = zip(*window.padding, strict=True)
-
-    def _dilated(self, kernel: Value, window: Window) -> Value:
-        """The kernel with zeros in the gaps."""
-        if kernel.array is not None:
-            spread = np.zeros([*kernel.array.shape[:2], *window.spans], kernel.dtype)
-            spread[tuple(slice(None, None, step) for step in (1, 1, *window.dilations))] = kernel.array
-            return self.constant(spread)
-        cells = self.reshape(kernel, [dims.product(kernel.shape[:2]), *(n for size in window.size for n in (size, 1))])
-        cells = self.pad(cells, [(0, 0), *((0, n) for step in window.dilations for n in (0, step - 1))])
-        spread_out = self.reshape(cells, [*kernel.shape[:2], *np.multiply(window.size, window.dilations).tolist()])
-        return self.slice(spread_out, [0] * kernel.rank, [*kernel.shape[:2], *window.spans])

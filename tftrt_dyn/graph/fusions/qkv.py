@@ -34,7 +34,8 @@ def merge_qkv(graph: Graph) -> None:
             spec = Spec(graph.spec(dense).dtype)
             by_head = graph.add(make_node(name, SPLIT_LAST_AXIS, [dense], [spec], sizes=[heads, 3 * size]))
             for index, root in enumerate(roots):
-                replace_root(root, ops.FUSED_PREFIX + "PartOfEachHead", [by_head], start=index * size, size=size)
+                part = {"start": index * size, "size": size, "flat": root.op == "BiasAdd"}
+                replace_root(root, ops.FUSED_PREFIX + "PartOfEachHead", [by_head], **part)
 
 
 def _projections(graph: Graph) -> dict[tuple[Ref, tuple[int, ...]], list[_Projection]]:
@@ -43,13 +44,15 @@ def _projections(graph: Graph) -> dict[tuple[Ref, tuple[int, ...]], list[_Projec
     readers = count_readers(graph)
     for node in graph:
         for bound in matches(graph, Ref(node.name), [(SPLIT_LAST_AXIS, _DENSE), ("Reshape", _DENSE)]):
-            root, product = (graph.nodes[bound[role].node] for role in ("dense", "product"))
+            dense, product = (graph.nodes[bound[role].node] for role in ("dense", "product"))
             weights, bias = graph.value(bound["weights"]), graph.value(bound["bias"])
             size = (node.outputs[0].shape or [None])[-1]
-            is_plain = not (product["adj_x"] or product["adj_y"]) and root["data_format"] == "NHWC"
+            is_plain = not (product["adj_x"] or product["adj_y"]) and dense["data_format"] == "NHWC"
             if weights is None or bias is None or weights.ndim != 2 or not is_plain or readers[bound["dense"]] > 1:
                 continue
             if size and 0 < size < len(bias) and not len(bias) % size:
                 by_head = weights.reshape(len(weights), -1, size)
+                # Only our own split is known to give [..., heads, size].
+                root = node if node.op == SPLIT_LAST_AXIS and len(node["sizes"]) == 2 else dense
                 found[bound["x"], by_head.shape].append(_Projection(root, by_head, bias.reshape(-1, size)))
     return found

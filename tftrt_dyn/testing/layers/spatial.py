@@ -52,20 +52,6 @@ def convolution(layer: Any, x: Array, kernel: Array) -> Array:
     return (rows @ columns).reshape(batch, len(kernel), *sizes)
 
 
-@evaluates("DECONVOLUTION", "IDeconvolutionLayer")
-def deconvolution(layer: Any, x: Array, kernel: Array) -> Array:
-    size, dilations, groups = kernel.shape[2:], tuple(layer.dilation_nd), layer.num_groups
-    (batch, channels, *sizes), maps = x.shape, kernel.shape[1] * groups
-    rows = kernel.reshape(groups, channels // groups, -1).swapaxes(1, 2)
-    shares = rows @ x.reshape(batch, groups, channels // groups, np.prod(sizes))
-    shares = shares.reshape(batch, maps, np.prod(size), *sizes)
-    whole = (np.array(sizes) - 1) * tuple(layer.stride_nd) + _spans(size, dilations)
-    y = np.zeros([batch, maps, *whole], x.dtype)
-    for cell, tap in enumerate(_taps(layer, y, size, dilations)):
-        tap += shares[:, :, cell]
-    return _region(y, tuple(layer.pre_padding), whole - tuple(layer.post_padding))
-
-
 @evaluates("POOLING", "IPoolingLayer")
 def pooling(layer: Any, x: Array) -> Array:
     size = tuple(layer.window_size_nd)
