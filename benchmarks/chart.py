@@ -18,7 +18,7 @@ _COLOURS = {"tensorflow": "#bbbbbb", "onnx_fp16": "#e69f00", "ours_fp16": "#0072
 
 
 def draw(results: Path, picture: Path) -> None:
-    times = best_times(json.loads(results.read_text()), "gpu_ms")
+    times = best_times(json.loads(results.read_text()), "host_ms")
     times = {key: row for key, row in times.items() if {"xla", "ours_fp16"} <= set(row)}
     plt.rcParams["svg.fonttype"] = "none"
     figure, axes = plt.subplots(figsize=(8, 0.4 * len(times) + 1.2), layout="constrained")
@@ -29,7 +29,7 @@ def draw(results: Path, picture: Path) -> None:
     axes.bar_label(bars, fmt="%.1f×", padding=3, fontsize=8)
     axes.axvline(1, color="black", linewidth=1, label=TITLES["xla"])
     axes.set_yticks(places, [row_title(*key) for key in times], fontsize=9)
-    axes.set(xlabel="Speed relative to the best XLA, from GPU tensors (* held out)", ylim=(len(times) - 0.4, -0.6))
+    axes.set(xlabel="Speed relative to the best XLA, from host tensors (* held out)", ylim=(len(times) - 0.4, -0.6))
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(picture, metadata={"Date": None} if picture.suffix == ".svg" else None)

@@ -32,11 +32,11 @@ from tftrt_dyn.engine.verify import relative_error
 _MODELS = flags.DEFINE_list("models", list(WORKLOADS), "Which models to time.")
 _CONTENDERS = flags.DEFINE_list(
     "contenders",
-    ["tensorflow", "xla_fp32", "xla_fp16", "onnx_fp16", "ours_fp16", "ours_int8:bert"]
-    + [f"ours_fp32:{name}" for name in ("resnet50", "mobilenet_v2", "unet")],
+    "ours_fp16,ours_int8:bert,ours_fp32:resnet50,ours_fp32:mobilenet_v2,ours_fp32:unet,"
+    "onnx_fp16,xla_fp32,xla_fp16,tensorflow",
     f"Of {', '.join(CONTENDERS)}. NAME:MODEL times one on that model only.",
 )
-_JOBS = flags.DEFINE_integer("jobs", 8, "How many processes prepare at once. 29 filled an 80 GB card.")
+_JOBS = flags.DEFINE_integer("jobs", 8, "How many processes prepare at once. Each takes up to 4 GB of the GPU.")
 _PATIENCE = flags.DEFINE_integer("patience", 600, "Seconds after which a contender that is not ready is dropped.")
 _OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the results.")
 _DEVICES = {"host_ms": "/CPU:0", "gpu_ms": "/GPU:0"}
@@ -110,7 +110,7 @@ def _with_errors(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def main(_: Sequence[str]) -> None:
     chosen = [name.partition(":") for name in _CONTENDERS.value]
-    jobs = [(model, name) for model in _MODELS.value for name, _, only in chosen if only in ("", model)]
+    jobs = [(model, name) for name, _, only in chosen for model in _MODELS.value if only in ("", model)]
     rows: list[dict[str, Any]] = []
     for start in range(0, len(jobs), _JOBS.value):
         rows += _run_together(jobs[start : start + _JOBS.value])

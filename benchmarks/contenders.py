@@ -56,8 +56,9 @@ def onnx(model: Servable, samples: Sequence[Feed]) -> Any:
 
 def ours(model: Servable, samples: Sequence[Feed], precision: str) -> Any:
     path = saved(model)
-    # Verifying takes as long again, and the benchmark checks the answers itself.
-    report = tftrt_dyn.convert(path, path + "_trt", samples=samples, precision=precision, verify=False, progress=False)
+    # Like its peers in reduced precision, it keeps its types whatever the error. The benchmark reports that.
+    options = {"precision": precision, "verify": precision == "fp32", "progress": False}
+    report = tftrt_dyn.convert(path, path + "_trt", samples=samples, **options)
     assert not report.signatures["serving_default"].native_ops, report
     return signature(path + "_trt")
 

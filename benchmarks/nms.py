@@ -1,27 +1,37 @@
 """Time CombinedNonMaxSuppression beside TensorFlow's: `python -m benchmarks.nms`.
 
-Both run as loaded SavedModels, with host tensors in and numpy out, and their answers must be equal.
+Both run as loaded SavedModels, with host tensors in and numpy out, and their answers must be equal. The engine is
+also timed alone, on GPU memory, as it runs inside a detector.
 """
 
 from __future__ import annotations
 
+import functools
 import json
-import statistics
+import math
+import os
 import tempfile
-import time
-from collections.abc import Callable
+from collections import defaultdict
 from pathlib import Path
+
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 import numpy as np
 import tensorflow as tf
+from cuda.bindings import driver
 
 import tftrt_dyn
+from benchmarks import contenders
+from benchmarks.workloads import Feed
+from tftrt_dyn import timing
 from tftrt_dyn.engine import backend
+from tftrt_dyn.engine.manifest import EngineEntry
 from tftrt_dyn.runtime import cuda
+from tftrt_dyn.runtime.call import Call
+from tftrt_dyn.runtime.plans import Plans
 
-Feed = dict[str, np.ndarray]
 CLASSES, DETECTIONS, MOST_BOXES = 90, 100, 100_000
-_SECONDS_PER_TIMING, _MOST_CALLS = 1.0, 200
+_CALLS = 20
 
 
 def scores(batch: int, count: int) -> np.ndarray:
@@ -63,30 +73,37 @@ def save(path: Path) -> None:
     tf.saved_model.save(tf.Module(), str(path), tf.function(suppress).get_concrete_function(*specs))
 
 
-def measure(signature: Callable[..., dict[str, tf.Tensor]], feed: Feed) -> tuple[float, Feed]:
-    """The median milliseconds of a call, and its answer."""
-    with tf.device("/CPU:0"):
-        tensors = {name: tf.constant(array) for name, array in feed.items()}
+def engine_milliseconds(plans: Plans, entry: EngineEntry, feed: Feed) -> float:
+    arrays = sorted(feed.values(), key=lambda x: [len(shape) for shape in entry.plans[0].recipe.shapes].index(x.ndim))
+    buffers: dict[object, cuda.Buffer] = defaultdict(cuda.Buffer)
+    with cuda.OnDevice(0):
+        pointers = [buffers["input", index].reserve(x.nbytes) for index, x in enumerate(arrays)]
+        for pointer, x in zip(pointers, arrays, strict=True):
+            cuda.check(driver.cuMemcpyHtoD(pointer, x.ctypes.data, x.nbytes))
 
-    def call() -> Feed:
-        return {name: tensor.numpy() for name, tensor in signature(**tensors).items()}
+        def allocate(index: int, shape: tuple[int, ...]) -> int:
+            return buffers["output", index].reserve(4 * math.prod(shape))
 
-    for _ in range(5):
-        answer = call()
-    tftrt_dyn.wait_until_idle()
-    times: list[float] = []
-    while len(times) < _MOST_CALLS and sum(times) < _SECONDS_PER_TIMING:
-        started = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - started)
-    return 1e3 * statistics.median(times), answer
+        def scratch(size: int) -> int:
+            return buffers["scratch", size].reserve(size)
+
+        call = Call(tuple(x.shape for x in arrays), pointers, allocate, _stream(), scratch)
+
+        def run() -> dict[str, tf.Tensor]:
+            plans.run(call)
+            cuda.check(driver.cuStreamSynchronize(call.stream))
+            return {}
+
+        return timing.median_milliseconds(run, [{}], _CALLS)
 
 
-def print_workspaces(model: Path) -> None:
+@functools.cache
+def _stream() -> int:
+    return int(cuda.check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+
+
+def print_workspaces(plan: Path) -> None:
     library = backend.get()
-    [manifest] = model.rglob("*.manifest.json")
-    [entry] = json.loads(manifest.read_text())["engines"].values()
-    plan = manifest.with_name(entry["plans"][-1]["asset"]["file"])  # The one with the loop.
     runtime = library.trt.Runtime(library.logger)
     engine = runtime.deserialize_cuda_engine(plan.read_bytes())
     context, _config = library.create_context(engine, library.create_kernel_cache(engine, b""), False)
@@ -105,23 +122,30 @@ def main(folder: Path) -> None:
         name: tftrt_dyn.ShapeRange((1, 1, *rest), (1, 3_000, *rest), (8, MOST_BOXES, *rest))
         for name, rest in {"boxes": (1, 4), "scores": (CLASSES,)}.items()
     }
-    options = {"samples": [scattered(1, 3_000)], "shapes": shapes, "min_segment_size": 1, "progress": False}
+    options = {"samples": [scattered(batch, 3_000) for batch in (1, 8)], "shapes": shapes, "min_segment_size": 1}
     tftrt_dyn.convert(folder / "nms", folder / "nms_trt", **options)
     tftrt_dyn.set_strict(True)
-    original, converted = (tf.saved_model.load(str(folder / name)) for name in ("nms", "nms_trt"))
+    signatures = [contenders.signature(str(folder / name)) for name in ("nms", "nms_trt")]
+    [manifest] = folder.rglob("*.manifest.json")
+    [entry] = map(EngineEntry.from_json, json.loads(manifest.read_text())["engines"].values())
+    plans = Plans(entry, manifest.parent, 0, None)
 
-    print(f"| Boxes × {CLASSES} classes | Batch | TensorFlow (ms) | tftrt_dyn (ms) | Speed-up |\n|---|---|---|---|---|")
+    print(f"| Boxes × {CLASSES} classes | Batch | TensorFlow (ms) | Ours (ms) | Speed-up | Engine alone (ms) |")
+    print("|---|--:|--:|--:|--:|--:|")
     for make, batch, count in [
         *((make, batch, 3_000) for make in (scattered, clusters) for batch in (1, 8)),
         (duplicates, 1, 3_000),
         (scattered, 1, MOST_BOXES),
     ]:
         feed = make(batch, count)
-        (theirs, wanted), (ours, got) = (measure(m.signatures["serving_default"], feed) for m in (original, converted))
-        for name in wanted:
-            np.testing.assert_array_equal(got[name], wanted[name], name)
-        print(f"| {count:,} {make.__name__} | {batch} | {theirs:.2f} | {ours:.2f} | {theirs / ours:.1f}× |")
-    print_workspaces(folder / "nms_trt")
+        tensors = timing.placed(feed)
+        np.testing.assert_equal(*(timing.call(signature, tensors) for signature in signatures))
+        theirs, ours = (timing.median_milliseconds(signature, [tensors], _CALLS) for signature in signatures)
+        alone = engine_milliseconds(plans, entry, feed)
+        print(
+            f"| {count:,} {make.__name__} | {batch} | {theirs:.2f} | {ours:.2f} | {theirs / ours:.1f}× | {alone:.2f} |"
+        )
+    print_workspaces(manifest.with_name(entry.plans[-1].asset.file))  # The plan with the loop.
 
 
 if __name__ == "__main__":

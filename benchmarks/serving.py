@@ -46,16 +46,19 @@ def _call_cost(folder: str) -> str:
     def small(x: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"y": tf.tanh(x * 2.0 + 1.0)}
 
-    for name, function in {"small": small, "bare": lambda x: {"y": x + 1.0}}.items():
+    def save(name: str, function: Any) -> str:
         traced = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec([None, 8], name="x"))
         tf.saved_model.save(tf.Module(), f"{folder}/{name}", traced)
+        return f"{folder}/{name}"
+
     feed = {"x": np.ones((1, 8), np.float32)}
-    tftrt_dyn.convert(f"{folder}/small", f"{folder}/small_trt", samples=[feed])
-    ours, bare = (contenders.signature(f"{folder}/{name}") for name in ("small_trt", "bare"))
+    tftrt_dyn.convert(save("small", small), f"{folder}/small_trt", samples=[feed])
+    ours = contenders.signature(f"{folder}/small_trt")
+    bare = contenders.signature(save("bare", lambda x: {"y": tf.identity(x)}))
     lines = []
     for device in ("/CPU:0", "/GPU:0"):
         times = [1e3 * timing.median_milliseconds(f, [timing.placed(feed, device)], 1000) for f in (ours, bare)]
-        lines.append("a call from {}: {:.0f} us, a one-op TensorFlow function {:.0f} us".format(device, *times))
+        lines.append("a call from {}: {:.0f} us, an identity function {:.0f} us".format(device, *times))
     return "\n".join(lines)
 
 
