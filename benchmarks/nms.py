@@ -141,10 +141,8 @@ def main(folder: Path) -> None:
         tensors = timing.placed(feed)
         np.testing.assert_equal(*(timing.call(signature, tensors) for signature in signatures))
         theirs, ours = (timing.median_milliseconds(signature, [tensors], _CALLS) for signature in signatures)
-        alone = engine_milliseconds(plans, entry, feed)
-        print(
-            f"| {count:,} {make.__name__} | {batch} | {theirs:.2f} | {ours:.2f} | {theirs / ours:.1f}× | {alone:.2f} |"
-        )
+        alone, title = engine_milliseconds(plans, entry, feed), f"{count:,} {make.__name__}"
+        print(f"| {title} | {batch} | {theirs:.2f} | {ours:.2f} | {theirs / ours:.1f}× | {alone:.2f} |")
     print_workspaces(manifest.with_name(entry.plans[-1].asset.file))  # The plan with the loop.
 
 

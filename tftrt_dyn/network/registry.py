@@ -43,6 +43,8 @@ def register_converter(
     def register(function: Function) -> Function:
         if not function.__module__.startswith("tftrt_dyn.converters."):
             converters()  # The built-in ones go first, so that they do not replace this one.
+        elif taken := [op for op in ops if op in _converters]:
+            raise ValueError(f"two built-in converters are registered for {taken}")
         _converters.update(dict.fromkeys(ops, Converter(function, precision, limits)))
         return function
 
