@@ -48,7 +48,7 @@ class Boxes:
         return gather_rows(self.net, self.net.reshape(self.corners, [batch, count * kinds, 4]), rows)
 
     def among(self, chosen: Value, others: Value) -> Value:
-        net, boxes = self.net, self.of(chosen)
+        net, boxes = self.net, self.net.settled(self.of(chosen))  # Or each pair would gather its boxes anew.
         other_boxes = boxes if others is chosen else self.of(others)
         return intersection_over_union(net, net.expand_dims(other_boxes, 2), net.expand_dims(boxes, 1))
 

@@ -68,6 +68,17 @@ def test_data_ends_the_loop(mode):
     check_converter(function, feeds, mode, refused=mixes_batch(mode))
 
 
+@pytest.mark.parametrize("size", [4, 5000])
+def test_a_new_value_is_also_read_at_other_places(size):
+    def function(x):
+        def step(y, total):
+            return y / 2, total + (y / 2)[::-1] + (y / 2)[0]
+
+        return tf.while_loop(lambda y, _: tf.reduce_max(tf.abs(y)) > 1, step, (x, -x))
+
+    assert check_converter(function, [normal(size) * 50], atol=1e-4).layers("CUMULATIVE")
+
+
 def test_variables_read_others_that_change(mode):
     def function(x, n):
         def step(i, a, b, c):

@@ -98,15 +98,34 @@ def test_buckets(mode):
     check_converter(function, feeds, mode)
 
 
-@pytest.mark.parametrize("flattened", [False, True])
-@pytest.mark.parametrize("sizes", [[128], [128, 40]], ids=["static", "dynamic"])
-def test_a_sum_over_several_axes_of_what_was_broadcast_along_one(sizes, flattened):
-    def function(x):
-        rows, columns = tf.split(x, 2, 2), tf.split(tf.transpose(x, [0, 2, 1]), 2, 1)
-        gaps = tf.maximum(tf.minimum(rows[0], columns[0]) - tf.maximum(rows[1], columns[1]), 0)
-        shares = tf.exp(tf.nn.log_softmax(x[0]))
-        if flattened:
-            return gaps, tf.reduce_sum(tf.reshape(gaps, [1, -1]), 1), tf.reduce_sum(tf.reshape(shares, [-1]))
-        return gaps, tf.reduce_sum(gaps, [1, 2]), tf.reduce_sum(shares, keepdims=True)
+def _overlaps(x):
+    rows, columns = tf.split(x, 2, 2), tf.split(tf.transpose(x, [0, 2, 1]), 2, 1)
+    return tf.maximum(tf.minimum(rows[0], columns[0]) - tf.maximum(rows[1], columns[1]), 0)
 
-    check_converter(function, [normal(1, size, 2) for size in sizes])
+
+def _distances(x):
+    squares = x[0, :, :1] ** 2
+    return tf.abs(squares - 2 * tf.matmul(x[0], x[0], transpose_b=True) / 1e3 + tf.reshape(squares, [1, -1]))
+
+
+@pytest.mark.parametrize("sizes", [[128], [128, 40]], ids=["static", "dynamic"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (_overlaps(x), tf.reduce_sum(_overlaps(x), [1, 2])),
+        lambda x: tf.reduce_max(_overlaps(x), 1),
+        lambda x: tf.nn.softmax(tf.transpose(_overlaps(x)[0])),
+        lambda x: tf.reduce_min(_distances(x), 0),
+        lambda x: tf.matmul(x[:, :, :1], _overlaps(x), transpose_a=True),
+        lambda x: tf.reduce_sum(tf.exp(tf.nn.log_softmax(tf.abs(x[0]))) ** 2),
+    ],
+)
+def test_a_reduction_that_reads_one_tensor_at_two_places_is_kept_apart(function, sizes):
+    assert check_converter(function, [normal(1, size, 2) for size in sizes]).layers("CUMULATIVE")
+
+
+def test_other_reductions_are_left_to_fuse():
+    def function(x):
+        return tf.math.reduce_variance(x, 1), tf.reduce_sum(tf.abs(x[:, None] - x[None]), 1), tf.reduce_max(x * x)
+
+    assert not check_converter(function, [normal(40, 16)]).layers("CUMULATIVE")

@@ -149,12 +149,9 @@ def test_random_run_time_bounds(seed):
 
 
 @pytest.mark.parametrize("stride", [1, -1])
-@pytest.mark.parametrize("reader", ["any", "sum", "tile"])
-def test_what_reads_a_slice_that_may_be_empty(reader, stride):
+@pytest.mark.parametrize("reader", [tf.reduce_max, tf.reduce_sum, tf.reduce_mean, lambda x: tf.tile(x, [2])])
+def test_what_reads_a_slice_that_is_mostly_empty(reader, stride):
     def function(x):
-        part = (x > 0)[: tf.shape(x)[0] // 2 - (stride > 0) : stride]
-        if reader == "tile":
-            return tf.tile(part, [2, 2])
-        return tf.reduce_any(~part, 0) if reader == "any" else tf.reduce_sum(tf.cast(part, tf.float32), 0)
+        return reader(x[: tf.shape(x)[0] // 2 - (stride > 0) : stride])
 
-    check_converter(function, [normal(2, 3), normal(7, 3)])
+    check_converter(function, [normal(2), normal(2, seed=1), normal(7)])

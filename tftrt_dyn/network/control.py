@@ -45,9 +45,9 @@ class Control(Scopes):
             loop.limit("WHILE", going)
             states = [loop.carry(x) for x in initial]
             following = list(body(list(states)))
-            for state, value in zip(states, following, strict=True):
-                loop.update(state, value)
-            loop.update(going, self.all_of([condition(following), *scope.guards]))
+            holds = condition(following)
+            loop.update_all(states, following, [holds])
+            loop.update(going, self.all_of([holds, *scope.guards]))
             loop.export_guards()
             return [loop.last(state) for state in states]
 
@@ -66,8 +66,7 @@ class Control(Scopes):
             scope.running = index < length
             states = [loop.carry(x) for x in initial]
             following, items = step(index, list(states))
-            for state, value in zip(states, following, strict=True):
-                loop.update(state, value)
+            loop.update_all(states, following, items)
             loop.export_guards()
             return [loop.last(state) for state in states], [loop.stacked(item, count, length) for item in items]
 

@@ -21,11 +21,13 @@ class Linear(Products):
     def _multiply(self, a: Value, b: Value) -> Value:
         self.along([agreed([a.shape[-1], b.shape[-2]])])
         batch = self.broadcast_shape([Value(self, x.dtype, x.shape[:-2]) for x in (a, b)])
-        layer = self.definition.add_matrix_multiply(*self._matrix(a), *self._matrix(b))
+        with_a_vector = 1 in (a.shape[-2], b.shape[-1])
+        layer = self.definition.add_matrix_multiply(*self._matrix(a, with_a_vector), *self._matrix(b, with_a_vector))
         return self.emit(layer, [*batch, a.shape[-2], b.shape[-1]])
 
-    def _matrix(self, x: Value) -> tuple[Any, Any]:
+    def _matrix(self, x: Value, with_a_vector: bool) -> tuple[Any, Any]:
         """An operand, laid out so that the axis stored last stays last."""
-        if self.as_stored(x)[1][-2] == x.rank - 1:
-            return self.tensor(self.move_axis(x, -1, -2)), self.trt.MatrixOperation.TRANSPOSE
-        return self.tensor(x), self.trt.MatrixOperation.NONE
+        is_transposed = self.as_stored(x)[1][-2] == x.rank - 1
+        x = self.move_axis(x, -1, -2) if is_transposed else x
+        tensor = self._reducible(x, [-2, -1]) if with_a_vector else self.tensor(x)  # That product becomes a reduction.
+        return tensor, self.trt.MatrixOperation.TRANSPOSE if is_transposed else self.trt.MatrixOperation.NONE

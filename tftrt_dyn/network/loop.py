@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import graphlib
+from collections.abc import Sequence
 from typing import Any
 
 from tftrt_dyn.errors import Unsupported
@@ -35,6 +36,16 @@ class Loop:
         state = self._restored(held, initial)
         self._recurrences[state] = layer, held
         return state
+
+    def update_all(self, states: Sequence[Value], following: Sequence[Value], others: Sequence[Value]) -> None:
+        """`others` is all else that an iteration computes."""
+        net = self._net
+        for at, (state, value) in enumerate(zip(states, following, strict=True)):
+            rest = [*following[:at], *following[at + 1 :], *others, *self._scope.guards]
+            tensors = [net.tensor(x) for x in rest if x.array is None]
+            if value.array is None and net.fusing.is_overwritten_early(net.tensor(state), net.tensor(value), tensors):
+                value = net.settled(value)
+            self.update(state, value)
 
     def update(self, state: Value, following: Value) -> None:
         net = self._net

@@ -10,15 +10,27 @@ import numpy as np
 from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network import dims
 from tftrt_dyn.network.dims import Dim, Sym
-from tftrt_dyn.network.dtypes import boolean, int32, int64
+from tftrt_dyn.network.dtypes import boolean, float32, int32, int64, neutral
 from tftrt_dyn.network.elementwise import Elementwise
+from tftrt_dyn.network.fusing import Fusing, is_unrolled
+from tftrt_dyn.network.layout import is_small
 from tftrt_dyn.network.value import Value
 
 MAX_TOP_K = 3840
 REDUCTIONS: dict[str, Any] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
 
 
+def _may_be_cut_to_nothing(size: Dim) -> bool:
+    """Whether a size is that of a slice, which can be empty although no input is."""
+    terms = list(size.terms) if isinstance(size, dims.Sym) and not dims.uses_data(size) else []
+    return len(terms) == 1 and terms[0][0].op in ("MIN", "MAX") and dims.bounds(size)[0] < 1
+
+
 class Reduction(Elementwise):
+    def restart(self) -> None:
+        super().restart()
+        self.fusing = Fusing(self.trt, self.definition)
+
     def reduce(
         self, op: Literal["SUM", "PROD", "MAX", "MIN", "AVG"], x: Value, axes: Iterable[int], keep_dims: bool = False
     ) -> Value:
@@ -31,28 +43,57 @@ class Reduction(Elementwise):
         if x.array is not None and x.array.size and (op in ("SUM", "PROD") or (x.is_constant and op != "AVG")):
             return self.on_host(REDUCTIONS[op](x.array, tuple(axes), keepdims=keep_dims), x.dtype)
         self.along(x.shape[axis] for axis in axes)
-        result, order = self.as_stored(x)
+        if any(map(_may_be_cut_to_nothing, (x.shape[axis] for axis in axes))):
+            return self._reduce_with_a_spare(op, x, axes, keep_dims)
+        base, order = self.as_stored(x)
         reduced = [order[axis] for axis in axes]
         kept = [axis for axis in range(x.rank) if keep_dims or axis not in reduced]
-        # One axis at a time. TensorRT-RTX fuses a reduction over several with a broadcast along one of them wrongly.
         operation = getattr(self.trt.ReduceOperation, op)
-        for axis in sorted(reduced, reverse=True):
-            layer = self.definition.add_reduce(self.tensor(result), operation, 1 << axis, keep_dims)
-            result = self.emit(layer, [*result.shape[:axis], *[1] * keep_dims, *result.shape[axis + 1 :]])
+        tensor = self._reducible(base, reduced)
+        layer = self.definition.add_reduce(tensor, operation, sum(1 << axis for axis in reduced), keep_dims)
+        result = self.emit(layer, [1 if axis in reduced else base.shape[axis] for axis in kept])
         return self.transpose(result, [kept.index(axis) for axis in order if axis in kept])
+
+    def _reduce_with_a_spare(self, op: Any, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
+        """A kernel that is compiled for an empty axis reads out of bounds."""
+        if op == "AVG":
+            count = self.from_dims(dims.product(x.shape[axis] for axis in axes))
+            return self.cast(self.reduce("SUM", self.widened(x), axes, keep_dims) / self.cast(count, float32), x.dtype)
+        amounts = [(0, int(axis in axes and _may_be_cut_to_nothing(size))) for axis, size in enumerate(x.shape)]
+        return self.reduce(op, self.pad(x, amounts, fill=self.constant(neutral(op, x.dtype), x.dtype)), axes, keep_dims)
+
+    def _reducible(self, x: Value, axes: Iterable[int]) -> Any:
+        """The tensor of `x`, such that a reduction along `axes` is fused with nothing that would spoil it."""
+        tensor = self.tensor(x)
+        if is_small(x) or is_unrolled(x.shape[axis] for axis in axes):
+            return tensor
+        while mixer := self.fusing.mixer(tensor):
+            readers = list(self.fusing.readers(mixer))
+            stand_in = self.tensor(self.settled(self.emit(self.definition.add_identity(mixer))))
+            for layer, index in readers:
+                layer.set_input(index, stand_in)
+            tensor = stand_in if mixer.name == tensor.name else tensor
+            self.fusing = Fusing(self.trt, self.definition)
+        return tensor
+
+    def settled(self, x: Value) -> Value:
+        """The same numbers, from a kernel of their own: TensorRT fuses nothing with a cumulative sum."""
+        if x.dtype == boolean:
+            return self.settled(self.cast(x, int32)) > 0
+        return self.squeeze(self.cumsum(self.expand_dims(x, 0), 0), [0])
 
     def softmax(self, x: Value, axis: int = -1) -> Value:
         if x.rank == 1:  # TensorRT wants two axes.
             return self.squeeze(self.softmax(self.expand_dims(x, 0)), [0])
         self.along([x.shape[axis]])
-        layer = self.definition.add_softmax(self.tensor(x))
+        layer = self.definition.add_softmax(self._reducible(x, [axis]))
         layer.axes = 1 << x.axis(axis)
         return self.emit(layer, x.shape)
 
     def normalise(self, x: Value, scale: Value, shift: Value, epsilon: float) -> Value:
         """Layer normalisation over the last axis. TensorRT computes the statistics in float32."""
         self.along(x.shape[-1:])
-        tensors = [self.tensor(self.with_rank(each, x.rank)) for each in (x, scale, shift)]
+        tensors = [self._reducible(x, [-1]), *(self.tensor(self.with_rank(each, x.rank)) for each in (scale, shift))]
         layer = self.backend.add_normalization(self.definition)(*tensors, 1 << (x.rank - 1))
         layer.epsilon = epsilon
         return self.emit(layer, x.shape)

@@ -1,0 +1,120 @@
+"""What TensorRT-RTX fuses into the kernel that computes a tensor. Two kinds of such kernels give wrong numbers:
+
+- a reduction that reads one tensor at two places, as `sum(abs(x - x[0]))` does;
+- one that overwrites a loop's variable, and computes the new value again at other places for another result.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+_POINTWISE = ("ELEMENTWISE", "UNARY", "ACTIVATION", "CAST", "SELECT", "IDENTITY")
+_MOVES_ITS_FIRST, _MOVES_ALL = ("SHUFFLE", "SLICE"), ("GATHER", "CONCATENATION")
+_LONGEST_UNROLLED = 7  # A reduction over so few elements becomes slices.
+
+
+class Reads(NamedTuple):
+    """The tensors from which a kernel computes an element, by where it reads them. Each bit stands for a tensor."""
+
+    bit: int  # That of the result. Tensors that TensorRT may find to be equal, and compute once, share one.
+    in_place: int = 0
+    broadcast: int = 0
+    moved: int = 0
+    shuffled: int = 0  # Those of the moved ones that only reshapes and transpositions have moved.
+    rivals: int = 0  # What moves the same elements as one of those does, in another way.
+    mixer: Any = None  # The first tensor on the way that needs another at two places.
+
+
+def is_unrolled(sizes: Iterable[Any]) -> bool:
+    sizes = list(sizes)
+    return all(isinstance(size, int) and size >= 0 for size in sizes) and math.prod(sizes) <= _LONGEST_UNROLLED
+
+
+class Fusing:
+    """Follows a definition as it grows. It must be made anew when a layer's inputs change."""
+
+    def __init__(self, trt: Any, definition: Any) -> None:
+        self._trt, self._definition = trt, definition
+        self._reads: dict[str, Reads] = {}
+        self._bits: dict[tuple[Any, ...], int] = {}
+        self._by_shape: dict[tuple[int, ...], int] = defaultdict(int)
+        self._moves: dict[int, tuple[str, int]] = {}  # By its bit: the type of a layer, and what it moves.
+        self._harmless = 0  # The bits of constants, and of tensors with one element.
+        self._studied = 0
+
+    def mixer(self, tensor: Any) -> Any | None:
+        """The tensor that would make a reduction of `tensor` the first kind of kernel."""
+        self._study()
+        return self._of(tensor).mixer
+
+    def is_overwritten_early(self, variable: Any, following: Any, others: Sequence[Any]) -> bool:
+        """Whether a loop that also computes `others` could update `variable` in the second kind of kernel."""
+        self._study()
+        old, new = self._of(variable), self._of(following)
+        elsewhere = functools.reduce(operator.or_, (x.broadcast | x.moved for x in map(self._of, others)), 0)
+        shared = elsewhere & new.in_place & ~old.bit
+        return bool(shared) and any(x.bit & shared and x.in_place & old.bit for x in self._reads.values())
+
+    def readers(self, tensor: Any) -> Iterator[tuple[Any, int]]:
+        """The layers that may be fused with what computes `tensor`, and which input of theirs it is."""
+        for layer in map(self._definition.get_layer, range(self._definition.num_layers)):
+            inputs = self._fused_inputs(layer)
+            yield from ((layer, index) for index, x in enumerate(inputs) if x.name == tensor.name)
+
+    def _study(self) -> None:
+        for layer in map(self._definition.get_layer, range(self._studied, self._definition.num_layers)):
+            kind = self._trt.ILayer.type.fget(layer).name
+            if (inputs := self._fused_inputs(layer)) or kind == "CONSTANT":
+                output = layer.get_output(0)
+                recipe = kind, tuple(output.shape), *(self._of(x).bit for x in inputs)
+                self._reads[output.name] = self._combined(recipe, output, inputs)
+        self._studied = self._definition.num_layers
+
+    def _of(self, tensor: Any) -> Reads:
+        if tensor.name not in self._reads:
+            self._reads[tensor.name] = self._combined(("APART", tuple(tensor.shape), tensor.name), tensor, [])
+        return self._reads[tensor.name]
+
+    def _combined(self, recipe: tuple[Any, ...], output: Any, inputs: Sequence[Any]) -> Reads:
+        (kind, shape, *_), bit = recipe, self._bits.setdefault(recipe, 1 << len(self._bits))
+        self._harmless |= bit * (kind == "CONSTANT" or set(shape) <= {1})
+        self._by_shape[shape] |= bit
+        in_place, broadcast, moved, shuffled, mixer = bit, 0, 0, 0, None
+        for x in inputs:
+            reads = self._of(x)
+            moved |= reads.moved | (reads.in_place | reads.broadcast) * (kind not in _POINTWISE)
+            if kind in (*_POINTWISE, "SOFTMAX"):
+                is_same = tuple(x.shape) == shape
+                in_place |= reads.in_place * is_same
+                broadcast |= reads.broadcast | reads.in_place * (not is_same)
+                shuffled |= reads.shuffled
+            elif kind == "SHUFFLE":
+                broadcast |= reads.shuffled & self._by_shape[shape]  # TensorRT may cancel the way there and back.
+                shuffled |= reads.shuffled | reads.in_place
+            mixer = mixer or reads.mixer
+        rivals = functools.reduce(operator.or_, (self._of(x).rivals for x in inputs), 0)
+        if kind not in _POINTWISE and inputs:
+            rivals |= self._note_move(bit, kind, map(self._of, inputs))
+        is_mixed = ((in_place | broadcast) & moved | (in_place | broadcast | moved) & rivals) & ~self._harmless
+        return Reads(bit, in_place, broadcast, moved, shuffled, rivals, mixer or (output if is_mixed else None))
+
+    def _note_move(self, bit: int, kind: str, inputs: Iterable[Reads]) -> int:
+        """The earlier layers that move the same tensors. Two reshapes, as in `x[:, None] - x[None]`, do no harm."""
+        sources = functools.reduce(operator.or_, (x.in_place | x.broadcast for x in inputs)) & ~self._harmless
+        self._moves[bit] = kind, sources
+        sharing = {at: other for at, (other, theirs) in self._moves.items() if theirs & sources and at != bit}
+        return sum(at for at, other in sharing.items() if {kind, other} != {"SHUFFLE"})
+
+    def _fused_inputs(self, layer: Any) -> list[Any]:
+        kind = self._trt.ILayer.type.fget(layer).name
+        if kind in ("REDUCE", "SOFTMAX"):
+            layer.__class__ = self._trt.IReduceLayer if kind == "REDUCE" else self._trt.ISoftMaxLayer
+            x = layer.get_input(0)
+            return [x] * is_unrolled(size for axis, size in enumerate(x.shape) if layer.axes >> axis & 1)
+        count = 1 if kind in _MOVES_ITS_FIRST else layer.num_inputs * (kind in (*_POINTWISE, *_MOVES_ALL))
+        return [layer.get_input(index) for index in range(count)]
