@@ -45,10 +45,11 @@ class Boxes:
         rows = candidates // self.classes
         if kinds != 1:
             rows = rows * kinds + self._kind(candidates)
-        return gather_rows(self.net, self.net.reshape(self.corners, [batch, count * kinds, 4]), rows)
+        found = gather_rows(self.net, self.net.reshape(self.corners, [batch, count * kinds, 4]), rows)
+        return self.net.settled(found)  # Or each pair of boxes would gather its two anew.
 
     def among(self, chosen: Value, others: Value) -> Value:
-        net, boxes = self.net, self.net.settled(self.of(chosen))  # Or each pair would gather its boxes anew.
+        net, boxes = self.net, self.of(chosen)
         other_boxes = boxes if others is chosen else self.of(others)
         return intersection_over_union(net, net.expand_dims(other_boxes, 2), net.expand_dims(boxes, 1))
 

@@ -10,7 +10,7 @@ import functools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 _POINTWISE = ("ELEMENTWISE", "UNARY", "ACTIVATION", "CAST", "SELECT", "IDENTITY")
@@ -27,6 +27,7 @@ class Reads(NamedTuple):
     moved: int = 0
     shuffled: int = 0  # Those of the moved ones that only reshapes and transpositions have moved.
     rivals: int = 0  # What moves the same elements as one of those does, in another way.
+    twins: int = 0  # The same for two reshapes, as in `x[:, None] - x[None]`. They do no harm unless they are sliced.
     mixer: Any = None  # The first tensor on the way that needs another at two places.
 
 
@@ -36,11 +37,13 @@ def is_unrolled(sizes: Iterable[Any]) -> bool:
 
 
 class Fusing:
-    """Follows a definition as it grows. It must be made anew when a layer's inputs change."""
+    """Follows a definition as it grows."""
 
     def __init__(self, trt: Any, definition: Any) -> None:
         self._trt, self._definition = trt, definition
+        self.settled: set[str] = set()  # Tensors that come from a kernel of their own.
         self._reads: dict[str, Reads] = {}
+        self._places: dict[str, int] = {}  # The index of the layer that makes each tensor.
         self._bits: dict[tuple[Any, ...], int] = {}
         self._by_shape: dict[tuple[int, ...], int] = defaultdict(int)
         self._moves: dict[int, tuple[str, int]] = {}  # By its bit: the type of a layer, and what it moves.
@@ -60,19 +63,27 @@ class Fusing:
         shared = elsewhere & new.in_place & ~old.bit
         return bool(shared) and any(x.bit & shared and x.in_place & old.bit for x in self._reads.values())
 
-    def readers(self, tensor: Any) -> Iterator[tuple[Any, int]]:
-        """The layers that may be fused with what computes `tensor`, and which input of theirs it is."""
-        for layer in map(self._definition.get_layer, range(self._definition.num_layers)):
-            inputs = self._fused_inputs(layer)
-            yield from ((layer, index) for index, x in enumerate(inputs) if x.name == tensor.name)
+    def reroute(self, mixer: Any, detour: Callable[[Any], Any]) -> Any:
+        """Make the layers that could be fused with `mixer` read `detour(mixer)`, which is returned."""
+        first = self._places[mixer.name]
+        layers = [self._definition.get_layer(index) for index in range(first, self._definition.num_layers)]
+        readers = [
+            (layer, at) for layer in layers for at, x in enumerate(self._fused_inputs(layer)) if x.name == mixer.name
+        ]
+        stand_in = detour(mixer)
+        for layer, at in readers:
+            layer.set_input(at, stand_in)
+        self._studied = min(self._studied, first + 1)
+        return stand_in
 
     def _study(self) -> None:
-        for layer in map(self._definition.get_layer, range(self._studied, self._definition.num_layers)):
+        for index in range(self._studied, self._definition.num_layers):
+            layer = self._definition.get_layer(index)
             kind = self._trt.ILayer.type.fget(layer).name
             if (inputs := self._fused_inputs(layer)) or kind == "CONSTANT":
                 output = layer.get_output(0)
                 recipe = kind, tuple(output.shape), *(self._of(x).bit for x in inputs)
-                self._reads[output.name] = self._combined(recipe, output, inputs)
+                self._reads[output.name], self._places[output.name] = self._combined(recipe, output, inputs), index
         self._studied = self._definition.num_layers
 
     def _of(self, tensor: Any) -> Reads:
@@ -94,24 +105,29 @@ class Fusing:
                 broadcast |= reads.broadcast | reads.in_place * (not is_same)
                 shuffled |= reads.shuffled
             elif kind == "SHUFFLE":
-                broadcast |= reads.shuffled & self._by_shape[shape]  # TensorRT may cancel the way there and back.
+                back = reads.shuffled & self._by_shape[shape]  # TensorRT may cancel the way there and back.
+                in_place, moved = in_place | back, moved & ~back
                 shuffled |= reads.shuffled | reads.in_place
             mixer = mixer or reads.mixer
         rivals = functools.reduce(operator.or_, (self._of(x).rivals for x in inputs), 0)
+        twins = functools.reduce(operator.or_, (self._of(x).twins for x in inputs), 0)
         if kind not in _POINTWISE and inputs:
-            rivals |= self._note_move(bit, kind, map(self._of, inputs))
+            for other, is_shuffle in self._note_move(bit, kind, map(self._of, inputs)).items():
+                twins, rivals = (twins | other, rivals) if is_shuffle and kind == "SHUFFLE" else (twins, rivals | other)
+            rivals |= twins & moved * (kind != "SHUFFLE")
         is_mixed = ((in_place | broadcast) & moved | (in_place | broadcast | moved) & rivals) & ~self._harmless
-        return Reads(bit, in_place, broadcast, moved, shuffled, rivals, mixer or (output if is_mixed else None))
+        return Reads(bit, in_place, broadcast, moved, shuffled, rivals, twins, mixer or (output if is_mixed else None))
 
-    def _note_move(self, bit: int, kind: str, inputs: Iterable[Reads]) -> int:
-        """The earlier layers that move the same tensors. Two reshapes, as in `x[:, None] - x[None]`, do no harm."""
+    def _note_move(self, bit: int, kind: str, inputs: Iterable[Reads]) -> dict[int, bool]:
+        """The bits of the other layers that move the same tensors, and whether each is a shuffle."""
         sources = functools.reduce(operator.or_, (x.in_place | x.broadcast for x in inputs)) & ~self._harmless
         self._moves[bit] = kind, sources
-        sharing = {at: other for at, (other, theirs) in self._moves.items() if theirs & sources and at != bit}
-        return sum(at for at, other in sharing.items() if {kind, other} != {"SHUFFLE"})
+        return {at: other == "SHUFFLE" for at, (other, theirs) in self._moves.items() if theirs & sources and at != bit}
 
     def _fused_inputs(self, layer: Any) -> list[Any]:
         kind = self._trt.ILayer.type.fget(layer).name
+        if kind == "SHUFFLE" and layer.get_output(0).name in self.settled:
+            return []
         if kind in ("REDUCE", "SOFTMAX"):
             layer.__class__ = self._trt.IReduceLayer if kind == "REDUCE" else self._trt.ISoftMaxLayer
             x = layer.get_input(0)

@@ -68,19 +68,20 @@ class Reduction(Elementwise):
         if is_small(x) or is_unrolled(x.shape[axis] for axis in axes):
             return tensor
         while mixer := self.fusing.mixer(tensor):
-            readers = list(self.fusing.readers(mixer))
-            stand_in = self.tensor(self.settled(self.emit(self.definition.add_identity(mixer))))
-            for layer, index in readers:
-                layer.set_input(index, stand_in)
+            stand_in = self.fusing.reroute(mixer, self._settled_tensor)
             tensor = stand_in if mixer.name == tensor.name else tensor
-            self.fusing = Fusing(self.trt, self.definition)
         return tensor
+
+    def _settled_tensor(self, tensor: Any) -> Any:
+        return self.tensor(self.settled(self.emit(self.definition.add_identity(tensor))))
 
     def settled(self, x: Value) -> Value:
         """The same numbers, from a kernel of their own: TensorRT fuses nothing with a cumulative sum."""
         if x.dtype == boolean:
             return self.settled(self.cast(x, int32)) > 0
-        return self.squeeze(self.cumsum(self.expand_dims(x, 0), 0), [0])
+        result = self.squeeze(self.cumsum(self.expand_dims(x, 0), 0), [0])
+        self.fusing.settled.add(self.tensor(result).name)
+        return result
 
     def softmax(self, x: Value, axis: int = -1) -> Value:
         if x.rank == 1:  # TensorRT wants two axes.

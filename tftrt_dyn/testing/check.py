@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ from tftrt_dyn.graph.parse import library_of, parse_function
 from tftrt_dyn.graph.simplify import simplify
 from tftrt_dyn.options import Options
 from tftrt_dyn.runtime import cuda
+from tftrt_dyn.runtime.extra import close
 from tftrt_dyn.runtime.router import Executor
 from tftrt_dyn.testing.executor import ReferenceExecutor
 from tftrt_dyn.testing.reference import inputs_of
@@ -98,7 +99,7 @@ def check_converter(
 
     with tf.device("/CPU:0"):
         wanted = [tf.nest.flatten((oracle or traced)(*map(tf.constant, sample))) for sample in samples]
-    for place, executors in _executors(engine).items():
+    for place, executors in _executors(engine):
         for sample, expected in zip(samples, wanted, strict=True):
             for index, (got, want) in enumerate(zip(answer(executors, sample), expected, strict=True)):
                 label = f"output {index} on {place}, for input shapes {[array.shape for array in sample]}"
@@ -129,11 +130,13 @@ def _tf32_error(want: np.ndarray) -> float:
     return 3e-3 * float(np.abs(want[np.isfinite(want)]).max(initial=0)) if want.dtype == np.float32 else 0.0
 
 
-def _executors(engine: BuiltEngine) -> dict[str, Sequence[Executor]]:
-    found: dict[str, Sequence[Executor]] = {"the reference executor": engine.reference_executors()}
+def _executors(engine: BuiltEngine) -> Iterator[tuple[str, Sequence[Executor]]]:
+    yield "the reference executor", engine.reference_executors()
     if cuda.device_count():
-        found[_GPU] = engine.gpu_executors()
-    return found
+        executors = engine.gpu_executors()
+        yield _GPU, executors
+        for executor in executors:
+            close(executor)
 
 
 def _graph_of(traced: Any) -> Graph:
