@@ -1,5 +1,8 @@
 """The non-maximum suppression ops."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from tftrt_dyn.converters.bounds import require_equal
@@ -13,6 +16,17 @@ _LOWEST_SCORE = np.finfo(float32).min
 _LARGEST_COORDINATE = 1e18  # Beyond it an area overflows.
 _LARGEST_FIXED_ROOM = 4096
 _ONE_SCORE_EACH = "as many scores as boxes"
+
+
+def _fused_freely(converter: Callable[..., list[Value]]) -> Callable[..., list[Value]]:
+    """With its kernels kept apart, TensorRT-RTX has crashed as it compiled suppression."""
+
+    @functools.wraps(converter)
+    def convert(net: Network, node: Node, *inputs: Value) -> list[Value]:
+        with net.fusing_freely():
+            return converter(net, node, *inputs)
+
+    return convert
 
 
 def _room(net: Network, limit: Value, candidates: Dim) -> Dim:
@@ -40,6 +54,7 @@ def _require_fraction(net: Network, threshold: Value) -> None:
     "NonMaxSuppressionWithOverlaps",
     limits="float32 only. TensorFlow answers calls with boxes that are not finite, or soft NMS of negative scores.",
 )
+@_fused_freely
 def non_max_suppression(
     net: Network, node: Node, boxes: Value, scores: Value, limit: Value, *numbers: Value
 ) -> list[Value]:
@@ -93,6 +108,7 @@ def _overlaps(net: Network, node: Node, boxes: Value, threshold: Value) -> Overl
     "CombinedNonMaxSuppression",
     limits="TensorFlow answers calls in which a detection's score is tied, unless the engine's own layers made it.",
 )
+@_fused_freely
 def combined_non_max_suppression(
     net: Network,
     node: Node,

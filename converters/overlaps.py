@@ -45,8 +45,7 @@ class Boxes:
         rows = candidates // self.classes
         if kinds != 1:
             rows = rows * kinds + self._kind(candidates)
-        found = gather_rows(self.net, self.net.reshape(self.corners, [batch, count * kinds, 4]), rows)
-        return self.net.settled(found)  # Or each pair of boxes would gather its two anew.
+        return gather_rows(self.net, self.net.reshape(self.corners, [batch, count * kinds, 4]), rows)
 
     def among(self, chosen: Value, others: Value) -> Value:
         net, boxes = self.net, self.of(chosen)

@@ -116,7 +116,7 @@ class Suppression:
         tops, leaders = best_of_heats(net, net.reduce("MAX", scores, [2]), self.block)
         shortlist = net.select(net.expand_dims(tops > GONE, 2), gather_rows(net, scores, leaders), GONE)
         best, at = best_of_heats(net, net.reshape(shortlist, [batch, self.block * classes]), self.block)
-        return best, net.settled(net.gather_elements(leaders, at // classes, 1) * classes + at % classes)
+        return best, net.gather_elements(leaders, at // classes, 1) * classes + at % classes
 
     def _is_tied_with_last(self, scores: Value, best: Value) -> Value:
         """Where the block has its lowest score, if more than one candidate has that, in the block or beyond it."""

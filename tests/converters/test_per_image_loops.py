@@ -68,7 +68,8 @@ def test_the_postprocessing_of_the_object_detection_api(counts):
         (scattered(3, counts[0]), tied(3, counts[0], 3), np.int32([60, 4, 0])),
         (crowded(1, counts[1]), distinct(1, counts[1], 3), np.int32([7])),
     ]
-    check_converter(per_image(detect, tf.float32, tf.float32, tf.float32, tf.int32, tf.int32), feeds)
+    refused = None if counts[0] == counts[1] else "needs fixed shapes"
+    check_converter(per_image(detect, tf.float32, tf.float32, tf.float32, tf.int32, tf.int32), feeds, refused=refused)
 
 
 def test_a_number_of_candidates_that_depends_on_data():

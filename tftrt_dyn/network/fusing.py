@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 _POINTWISE = ("ELEMENTWISE", "UNARY", "ACTIVATION", "CAST", "SELECT", "IDENTITY")
 _MOVES_ITS_FIRST, _MOVES_ALL = ("SHUFFLE", "SLICE"), ("GATHER", "CONCATENATION")
-_LONGEST_UNROLLED = 7  # A reduction over so few elements becomes slices.
+_LONGEST_UNROLLED = 6  # A reduction over so few elements becomes slices.
 
 
 class Reads(NamedTuple):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -27,6 +28,17 @@ def _may_be_cut_to_nothing(size: Dim) -> bool:
 
 
 class Reduction(Elementwise):
+    _fuses_freely = False
+
+    @contextlib.contextmanager
+    def fusing_freely(self) -> Iterator[None]:
+        """For layers that are known to be right on the GPU as TensorRT fuses them."""
+        outer, self._fuses_freely = self._fuses_freely, True
+        try:
+            yield
+        finally:
+            self._fuses_freely = outer
+
     def restart(self) -> None:
         super().restart()
         self.fusing = Fusing(self.trt, self.definition)
@@ -62,10 +74,10 @@ class Reduction(Elementwise):
         amounts = [(0, int(axis in axes and _may_be_cut_to_nothing(size))) for axis, size in enumerate(x.shape)]
         return self.reduce(op, self.pad(x, amounts, fill=self.constant(neutral(op, x.dtype), x.dtype)), axes, keep_dims)
 
-    def _reducible(self, x: Value, axes: Iterable[int]) -> Any:
+    def _reducible(self, x: Value, axes: Sequence[int]) -> Any:
         """The tensor of `x`, such that a reduction along `axes` is fused with nothing that would spoil it."""
         tensor = self.tensor(x)
-        if is_small(x) or is_unrolled(x.shape[axis] for axis in axes):
+        if self._fuses_freely or is_small(x) or (len(axes) == 1 and is_unrolled([x.shape[axes[0]]])):
             return tensor
         while mixer := self.fusing.mixer(tensor):
             stand_in = self.fusing.reroute(mixer, self._settled_tensor)
