@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 _POINTWISE = ("ELEMENTWISE", "UNARY", "ACTIVATION", "CAST", "SELECT", "IDENTITY")
 _MOVES_ITS_FIRST, _MOVES_ALL = ("SHUFFLE", "SLICE"), ("GATHER", "CONCATENATION")
-_LONGEST_UNROLLED = 6  # A reduction over so few elements becomes slices.
+ALWAYS_UNROLLED, _LONGEST_UNROLLED = (2, 3, 4), 6  # A reduction over so few elements becomes slices, or may.
 
 
 class Reads(NamedTuple):
@@ -31,7 +31,7 @@ class Reads(NamedTuple):
     mixer: Any = None  # The first tensor on the way that needs another at two places.
 
 
-def is_unrolled(sizes: Iterable[Any]) -> bool:
+def _may_be_unrolled(sizes: Iterable[Any]) -> bool:
     sizes = list(sizes)
     return all(isinstance(size, int) and size >= 0 for size in sizes) and math.prod(sizes) <= _LONGEST_UNROLLED
 
@@ -131,6 +131,6 @@ class Fusing:
         if kind in ("REDUCE", "SOFTMAX"):
             layer.__class__ = self._trt.IReduceLayer if kind == "REDUCE" else self._trt.ISoftMaxLayer
             x = layer.get_input(0)
-            return [x] * is_unrolled(size for axis, size in enumerate(x.shape) if layer.axes >> axis & 1)
+            return [x] * _may_be_unrolled(size for axis, size in enumerate(x.shape) if layer.axes >> axis & 1)
         count = 1 if kind in _MOVES_ITS_FIRST else layer.num_inputs * (kind in (*_POINTWISE, *_MOVES_ALL))
         return [layer.get_input(index) for index in range(count)]

@@ -13,7 +13,7 @@ from tftrt_dyn.network import dims
 from tftrt_dyn.network.dims import Dim, Sym
 from tftrt_dyn.network.dtypes import boolean, float32, int32, int64, neutral
 from tftrt_dyn.network.elementwise import Elementwise
-from tftrt_dyn.network.fusing import Fusing, is_unrolled
+from tftrt_dyn.network.fusing import ALWAYS_UNROLLED, Fusing
 from tftrt_dyn.network.layout import is_small
 from tftrt_dyn.network.value import Value
 
@@ -77,7 +77,7 @@ class Reduction(Elementwise):
     def _reducible(self, x: Value, axes: Sequence[int]) -> Any:
         """The tensor of `x`, such that a reduction along `axes` is fused with nothing that would spoil it."""
         tensor = self.tensor(x)
-        if self._fuses_freely or is_small(x) or (len(axes) == 1 and is_unrolled([x.shape[axes[0]]])):
+        if self._fuses_freely or is_small(x) or (len(axes) == 1 and x.shape[axes[0]] in ALWAYS_UNROLLED):
             return tensor
         while mixer := self.fusing.mixer(tensor):
             stand_in = self.fusing.reroute(mixer, self._settled_tensor)
