@@ -15,7 +15,6 @@ from tftrt_dyn.network.scopes import Scopes
 from tftrt_dyn.network.value import Operand, Value
 
 _LARGEST_SHAPE_INPUT = 64
-_LARGEST_FIXED_CAPACITY = 4096  # Up to this, a fixed size is better than a smaller one that is not known.
 _REFUSAL = "inside a loop or branch a tensor's shape must not depend on data or on the counter"
 
 
@@ -69,15 +68,13 @@ class Capacities(Scopes):
         return self.in_body and any(self.varies_in_body(a.args[0]) for a in atoms_of(size) if a.op == "ELEMENT")
 
     def capacity(self, size: Dim, limit: Dim | None = None) -> Dim:
-        """`size` if a tensor can have it, or else room for the most that it can be, which is at most `limit`."""
+        """`size` itself if a tensor can have it, and otherwise the most that it can be. It is at most `limit`."""
         if not self.varies(size):
             return size
         known = [bound for bound in (self._bound(size, upper=True), limit) if bound is not None]
         if not known:
             raise Unsupported(f"{_REFUSAL}, unless it has a known limit")
-        room = dims.maximum(functools.reduce(dims.minimum, known), 0)
-        most = min(dims.bounds(room)[1], max(dims.bounds(size)[1], 0))
-        return int(most) if most <= _LARGEST_FIXED_CAPACITY else room
+        return dims.maximum(functools.reduce(dims.minimum, known), 0)
 
     def _bound(self, size: Dim, upper: bool) -> Dim | None:
         if not isinstance(size, Sym) or not self.varies(size):

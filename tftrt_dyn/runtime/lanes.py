@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cuda.bindings import driver
 
 from tftrt_dyn.errors import Fallback, GuardFailed
-from tftrt_dyn.runtime import staging
+from tftrt_dyn.runtime import capture_gate, staging
 from tftrt_dyn.runtime.call import Call, Shape
 from tftrt_dyn.runtime.context import Binding, Context, Slot
 from tftrt_dyn.runtime.cuda import ALIGNMENT, WORKSPACE_ALIGNMENT, Buffer, aligned, check, launch
@@ -55,14 +55,15 @@ class Lane:
         staging.complete(self._staged)
         self._enqueue_with_copies(binding, stream)
         check(driver.cuStreamSynchronize(stream))
-        check(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-        try:
-            if self._stream == stream:
-                self._enqueue_with_copies(binding, stream)
-            else:
-                self._context.enqueue(stream)
-        finally:
-            captured = driver.cuStreamEndCapture(stream)
+        with capture_gate.capturing():
+            check(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+            try:
+                if self._stream == stream:
+                    self._enqueue_with_copies(binding, stream)
+                else:
+                    self._context.enqueue(stream)
+            finally:
+                captured = driver.cuStreamEndCapture(stream)
         graph = check(captured)
         self._graph = check(driver.cuGraphInstantiate(graph, 0))
         check(driver.cuGraphDestroy(graph))

@@ -9,7 +9,7 @@ from typing import Any
 from tftrt_dyn.engine import backend
 from tftrt_dyn.engine.manifest import GUARD_NAME, Contents, EngineEntry, Plan, input_name, output_name
 from tftrt_dyn.errors import Fallback
-from tftrt_dyn.runtime import cuda, disk_cache
+from tftrt_dyn.runtime import capture_gate, cuda, disk_cache
 
 
 class LoadedPlan:
@@ -29,7 +29,8 @@ class LoadedPlan:
         self._runtime = library.trt.Runtime(library.logger)
         self._runtime.engine_host_code_allowed = False
         library.take_error()
-        self.engine = self._runtime.deserialize_cuda_engine(contents)
+        with capture_gate.loading():
+            self.engine = self._runtime.deserialize_cuda_engine(contents)
         if self.engine is None:
             raise self._failure()
         self.outputs = [(output_name(index), dtype) for index, dtype in enumerate(entry.output_dtypes)]
@@ -68,9 +69,10 @@ class LoadedPlan:
         return self._general_kernels[profile]
 
     def _context_with(self, kernels: Any, profile: int, stream: int, specialise: bool) -> tuple[Any, Any]:
-        context, config = self.backend.create_context(self.engine, kernels, specialise)
-        if context is None or (profile and not context.set_optimization_profile_async(profile, stream)):
-            raise self._failure()
+        with capture_gate.loading():
+            context, config = self.backend.create_context(self.engine, kernels, specialise)
+            if context is None or (profile and not context.set_optimization_profile_async(profile, stream)):
+                raise self._failure()
         return context, (config, kernels)
 
     def save_specialised_kernels(self) -> None:
