@@ -23,7 +23,8 @@ def draw(results: Path, picture: Path) -> None:
     plt.rcParams["svg.fonttype"] = "none"
     figure, axes = plt.subplots(figsize=(8, 0.4 * len(times) + 1.2), layout="constrained")
     places = np.arange(len(times))
-    for offset, (name, colour) in enumerate(_COLOURS.items(), -1):
+    colours = {name: colour for name, colour in _COLOURS.items() if any(name in row for row in times.values())}
+    for offset, (name, colour) in enumerate(colours.items(), -1):
         speeds = [row["xla"] / row.get(name, np.nan) for row in times.values()]
         bars = axes.barh(places + offset * 0.27, speeds, 0.27, color=colour, label=TITLES[name])
     axes.bar_label(bars, fmt="%.1f×", padding=3, fontsize=8)

@@ -42,7 +42,7 @@ class Capacities(Scopes):
 
     def computed_on_device(self, numbers: Value) -> Value:
         """The same integers. TensorRT traces sizes back to the inputs and wants those on the host; here it stops."""
-        return self.reshape(self.settled(self.reshape(numbers, [numbers.size])), numbers.shape)
+        return self.reshape(self.cumsum(self.reshape(numbers, [numbers.size, 1]), 1), numbers.shape)
 
     def _elements_of(self, value: Value) -> Any:
         self.tensor(value)
