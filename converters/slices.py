@@ -130,7 +130,7 @@ def _take(net: Network, x: Value, spans: Sequence[Span], is_inside: bool = True)
     spans = list(spans)
     for axis, span in enumerate(spans):
         # A gather keeps the start on the GPU, where a slice would make a shape tensor of it.
-        # And TensorRT-RTX reads the wrong memory when it fuses a backward slice that skips, or that is empty.
+        # And TensorRT-RTX has misread a fused slice that skips backwards, and has crashed on an empty backward one.
         stride, is_whole = dims.bounds(span.stride)[1], span.size == x.shape[axis]
         is_risky = stride < -1 or (stride == -1 and dims.bounds(span.size)[0] < 1 and not is_whole)
         if (dims.uses_data(span.start) or is_risky) and not dims.uses_data(span.size):

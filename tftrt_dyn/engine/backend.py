@@ -63,8 +63,8 @@ class Backend:
         if name not in (RTX, ENTERPRISE):
             raise ValueError(f"TFTRT_DYN_BACKEND must be {RTX} or {ENTERPRISE}, not {name!r}.")
         self.name, self.is_rtx = name, name == RTX
-        # pybind11 keeps the thread state of the thread that imports it. One of TensorFlow's threads has a new state
-        # for each kernel call, so TensorRT's next callback there would use a freed one.
+        # pybind11 keeps the thread state of the thread that imports it. That of one of TensorFlow's threads may be
+        # freed when the kernel returns, and TensorRT's next callback there would use it.
         self.trt: Any = _import_on_own_thread(name)
         self.version: str = self.trt.__version__
         errors: deque[tuple[int, str]] = deque(maxlen=256)

@@ -231,7 +231,7 @@ class Layout(Core):
             return self.broadcast_to(x, shape)
         if dims.is_static(x.shape) and x.size:
             return self.slice(x, [0] * x.rank, shape, mode="WRAP")
-        for axis in (axis for axis, count in enumerate(multiples) if count != 1):  # WRAP crashes on an empty axis.
+        for axis in (axis for axis, count in enumerate(multiples) if count != 1):  # WRAP has crashed on an empty axis.
             before, after = x.shape[:axis], x.shape[axis:]
             copies = self.broadcast_to(self.expand_dims(x, axis), [*before, multiples[axis], *after])
             x = self.reshape(copies, [*before, shape[axis], *after[1:]])
