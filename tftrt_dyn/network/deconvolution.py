@@ -22,7 +22,7 @@ class Deconvolution(Spatial):
         if max(strides) > 1 and max(window.dilations) > 1:
             kernel = self._dilated(kernel, window)
             window = replace(window, size=window.spans, dilations=[1] * len(sizes))
-        taps = [-(-size // stride) for size, stride in zip(window.size, strides, strict=True)]
+        taps = window.taps
         # Cells that are known to be padding are not computed. A slice crops the rest, or adds what no window reached.
         margins, starts = [], []
         axes = zip(x.shape[2:], sizes, window.amounts(sizes), strides, taps, window.dilations, strict=True)

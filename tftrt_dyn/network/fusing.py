@@ -31,6 +31,10 @@ class Reads(NamedTuple):
     mixer: Any = None  # The first tensor on the way that needs another at two places.
 
 
+def _union(bits: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, bits, 0)
+
+
 def _may_be_unrolled(sizes: Iterable[Any]) -> bool:
     sizes = list(sizes)
     return all(isinstance(size, int) and size >= 0 for size in sizes) and math.prod(sizes) <= _LONGEST_UNROLLED
@@ -59,7 +63,7 @@ class Fusing:
         """Whether a loop that also computes `others` could update `variable` in the second kind of kernel."""
         self._study()
         old, new = self._of(variable), self._of(following)
-        elsewhere = functools.reduce(operator.or_, (x.broadcast | x.moved for x in map(self._of, others)), 0)
+        elsewhere = _union(x.broadcast | x.moved for x in map(self._of, others))
         shared = elsewhere & new.in_place & ~old.bit
         return bool(shared) and any(x.bit & shared and x.in_place & old.bit for x in self._reads.values())
 
@@ -109,8 +113,8 @@ class Fusing:
                 in_place, moved = in_place | back, moved & ~back
                 shuffled |= reads.shuffled | reads.in_place
             mixer = mixer or reads.mixer
-        rivals = functools.reduce(operator.or_, (self._of(x).rivals for x in inputs), 0)
-        twins = functools.reduce(operator.or_, (self._of(x).twins for x in inputs), 0)
+        rivals = _union(self._of(x).rivals for x in inputs)
+        twins = _union(self._of(x).twins for x in inputs)
         if kind not in _POINTWISE and inputs:
             for other, is_shuffle in self._note_move(bit, kind, map(self._of, inputs)).items():
                 twins, rivals = (twins | other, rivals) if is_shuffle and kind == "SHUFFLE" else (twins, rivals | other)
@@ -120,7 +124,7 @@ class Fusing:
 
     def _note_move(self, bit: int, kind: str, inputs: Iterable[Reads]) -> dict[int, bool]:
         """The bits of the other layers that move the same tensors, and whether each is a shuffle."""
-        sources = functools.reduce(operator.or_, (x.in_place | x.broadcast for x in inputs)) & ~self._harmless
+        sources = _union(x.in_place | x.broadcast for x in inputs) & ~self._harmless
         self._moves[bit] = kind, sources
         return {at: other == "SHUFFLE" for at, (other, theirs) in self._moves.items() if theirs & sources and at != bit}
 

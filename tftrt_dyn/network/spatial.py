@@ -73,7 +73,7 @@ class Spatial(Products):
 
     def _strides_as_channels(self, x: Value, kernel: Value, window: Window) -> tuple[Value, Value, Window]:
         """The same convolution at stride 1, on cells of one stride each."""
-        taps = [-(-size // stride) for size, stride in zip(window.size, window.strides, strict=True)]
+        taps = window.taps
         cells = [count + tap - 1 for count, tap in zip(window.positions(x.shape[2:]), taps, strict=True)]
         down, across = window.strides
         self.along(x.shape[2:])

@@ -30,6 +30,11 @@ class Window:
         """How far the window reaches, with the gaps that dilation leaves."""
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilations, strict=True)]
 
+    @property
+    def taps(self) -> list[int]:
+        """How many strides it takes to cover the window's size."""
+        return [-(-size // stride) for size, stride in zip(self.size, self.strides, strict=True)]
+
     def amounts(self, sizes: Sequence[Dim]) -> Amounts:
         """The padding around an input of these sizes."""
         if self.padding is not None:
