@@ -25,7 +25,7 @@ def _window(node: Node, size: Sequence[int], strides: Sequence[int]) -> Window:
     return window_of(node, spatial(node, size, "the window's size"), strides)
 
 
-@register_converter("AvgPool", "AvgPool3D", precision=Precision.FOLLOWS, limits="A window of under 100,000 cells.")
+@register_converter("AvgPool", "AvgPool3D", precision=Precision.FOLLOWS)
 def average_pool(net: Network, node: Node, x: Value) -> Value:
     window = _window(node, node["ksize"], node["strides"])
     return in_layout(net, node, net.pool("AVERAGE", channels_first(net, node, x), window))
@@ -36,7 +36,7 @@ def average_pool(net: Network, node: Node, x: Value) -> Value:
     "MaxPoolV2",
     "MaxPool3D",
     precision=Precision.FOLLOWS,
-    limits="Constant strides and window, of under 100,000 cells; NaN and -inf may pass where TensorFlow drops them.",
+    limits="Constant strides and window; NaN and -inf may pass where TensorFlow drops them.",
 )
 def max_pool(net: Network, node: Node, x: Value, *geometry: Value) -> Value:
     given = [each.as_constant("the window and strides").tolist() for each in geometry]
@@ -44,11 +44,7 @@ def max_pool(net: Network, node: Node, x: Value, *geometry: Value) -> Value:
     x = channels_first(net, node, x)
     if by_role(node, size)[1] > 1:
         return in_layout(net, node, _max_across_channels(net, node, x, size, strides))
-    window = _window(node, size, strides)
-    if x.is_float:
-        return in_layout(net, node, net.pool("MAX", x, window))
-    cells = patches(net, net.move_axis(x, 1, -1), window, dtypes.lowest(x.dtype))
-    return in_layout(net, node, net.move_axis(net.reduce("MAX", cells, [-2]), -1, 1))
+    return in_layout(net, node, net.pool("MAX", x, _window(node, size, strides)))
 
 
 def _max_across_channels(net: Network, node: Node, x: Value, size: list[int], strides: list[int]) -> Value:

@@ -84,5 +84,39 @@ def test_window_that_is_an_input_is_refused(mode):
     check_converter(function, [(IMAGES[0], np.int32([1, 2, 2, 1]))], mode, refused="must be a constant")
 
 
-def test_huge_window_is_refused():
-    check_converter(lambda x: tf.nn.avg_pool2d(x, 317, 1, "VALID"), [normal(1, 317, 317, 1)], refused="rejects a layer")
+def test_large_windows(mode):
+    def function(x):
+        windows = [([9, 7], 1), ([6, 2], [6, 2]), (7, 3)]
+        return [pool(x, *each, "VALID") for pool in (tf.nn.max_pool2d, tf.nn.avg_pool2d) for each in windows]
+
+    check_converter(function, IMAGES, mode)
+
+
+def test_an_average_of_large_float16_numbers_does_not_overflow():
+    check_converter(
+        lambda x: tf.nn.avg_pool2d(x, 3, 1, "SAME"),
+        [np.float16(x * 4000) for x in IMAGES],
+        oracle=lambda x: tf.cast(tf.nn.avg_pool2d(tf.cast(x, tf.float32), 3, 1, "SAME"), tf.float16),
+        rtol=1e-3,
+    )
+
+
+def test_pools_in_a_row_get_kernels_of_their_own(mode):
+    def function(x):
+        for _ in range(3):
+            x = tf.nn.max_pool2d(x, 5, 1, "SAME")
+        return x
+
+    assert len(check_converter(function, IMAGES, mode).layers("CUMULATIVE")) == 2
+
+
+def test_reductions_of_a_pool(mode):
+    def function(x):
+        pools = tf.nn.max_pool2d(x, 3, 2, "SAME"), tf.nn.avg_pool2d(x, 2, 2, "VALID"), tf.nn.avg_pool2d(x, 3, 1, "SAME")
+        return [tf.reduce_mean(y, [1, 2]) for y in pools], tf.reduce_sum(tf.abs(x - pools[2]), [1, 2, 3])
+
+    check_converter(function, IMAGES, mode)
+
+
+def test_no_layer_is_one_that_compiles_for_each_shape():
+    assert not check_converter(lambda x: tf.nn.max_pool2d(x, 3, 2, "SAME"), IMAGES).layers("POOLING")

@@ -1,4 +1,4 @@
-"""Convolution, pooling and resizing layers. They take floats laid out as [batch, channels, *two or three axes]."""
+"""Convolution and resizing layers. They take floats laid out as [batch, channels, *two or three axes]."""
 
 from __future__ import annotations
 
@@ -32,26 +32,12 @@ class Spatial(Products):
         shape = [x.shape[0], maps, *window.positions(x.shape[2:])]
         if _is_thin_stem(x, kernel, window, groups):
             x, kernel, window = self._strides_as_channels(x, kernel, window)
-        x, window = self._padded(x, window, 0.0)
+        x, window = self._padded(x, window)
 
         def convolve(x: Value, kernel: Value) -> Value:
             return self.emit(self._convolution_layer(x, kernel, maps, window, groups), shape)
 
         return self.product(convolve, x, kernel, channel_axis=0)
-
-    def pool(self, kind: Literal["MAX", "AVERAGE"], x: Value, window: Window) -> Value:
-        """Padding takes no part in either result. The window has no dilation."""
-        shape = [*x.shape[:2], *window.positions(x.shape[2:])]
-        padded, rest = self._padded(x, window, -np.inf if kind == "MAX" else 0.0)
-        layer = self.definition.add_pooling_nd(self.tensor(padded), getattr(self.trt.PoolingType, kind), window.size)
-        if layer is not None:
-            layer.average_count_excludes_padding = True
-            self._set_window(layer, rest)
-        y = self.emit(layer, shape)
-        if kind == "MAX" or padded is x:
-            return y
-        inside = self._padded(self.full([1, 1, *x.shape[2:]], 1, x.dtype), window, 0.0)[0]
-        return y / self.reshape(self.pool(kind, inside, rest), [1, 1, *shape[2:]])
 
     def resize(
         self, x: Value, sizes: Sequence[Dim], mode: Literal["NEAREST", "LINEAR"], coordinates: Coordinates
@@ -102,7 +88,7 @@ class Spatial(Products):
         self.along(x.shape[1:])
         return self.reshape(x, [x.shape[0], channels, *x.shape[2:]])
 
-    def _padded(self, x: Value, window: Window, fill: float) -> tuple[Value, Window]:
+    def _padded(self, x: Value, window: Window) -> tuple[Value, Window]:
         """`x` with whatever padding a layer cannot do itself, and the window that is left for the layer."""
         self.along(x.shape[2:])
         amounts = window.amounts(x.shape[2:])
@@ -111,7 +97,7 @@ class Spatial(Products):
         # Where the stride exceeds the window, SAME's formula goes negative. Only TensorFlow says that this means 0.
         if window.padding is None and all(np.less_equal(window.strides, window.spans)):
             return x, window
-        padded = self.pad(x, [(0, 0), (0, 0), *amounts], fill=self.constant(fill, x.dtype) if fill else None)
+        padded = self.pad(x, [(0, 0), (0, 0), *amounts])
         return padded, replace(window, padding=[(0, 0)] * len(amounts))
 
     def _convolution_layer(self, x: Value, kernel: Value, maps: int, window: Window, groups: int) -> Any:
@@ -124,13 +110,9 @@ class Spatial(Products):
             layer.set_input(1, self.tensor(kernel))
         else:
             self.weights[layer.name] = array
-        layer.num_groups, layer.dilation_nd = groups, window.dilations
-        self._set_window(layer, window)
-        return layer
-
-    def _set_window(self, layer: Any, window: Window) -> None:
-        layer.stride_nd = window.strides
+        layer.num_groups, layer.stride_nd, layer.dilation_nd = groups, window.strides, window.dilations
         if window.padding is None:
             layer.padding_mode = self.trt.PaddingMode.SAME_UPPER
         else:
             layer.pre_padding, layer.post_padding = zip(*window.padding, strict=True)
+        return layer
