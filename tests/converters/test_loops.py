@@ -76,7 +76,7 @@ def test_a_new_value_is_also_read_at_other_places(size):
 
         return tf.while_loop(lambda y, _: tf.reduce_max(tf.abs(y)) > 1, step, (x, -x))
 
-    assert check_converter(function, [normal(size) * 50], atol=1e-4).layers("CUMULATIVE")
+    assert check_converter(function, [normal(size) * 50], atol=1e-4).layers("SCATTER")
 
 
 def test_variables_read_others_that_change(mode):

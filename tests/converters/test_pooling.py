@@ -92,6 +92,13 @@ def test_large_windows(mode):
     check_converter(function, IMAGES, mode)
 
 
+def test_huge_windows_whose_padding_is_empty_at_first(mode):
+    def function(x):
+        return [pool(x, 20, 20, "SAME") for pool in (tf.nn.max_pool2d, tf.nn.avg_pool2d)]
+
+    check_converter(function, [normal(3, 40, 40, 2) - 10, normal(1, 33, 7, 2) - 10], mode)
+
+
 def test_an_average_of_large_float16_numbers_does_not_overflow():
     check_converter(
         lambda x: tf.nn.avg_pool2d(x, 3, 1, "SAME"),
@@ -107,7 +114,7 @@ def test_pools_in_a_row_get_kernels_of_their_own(mode):
             x = tf.nn.max_pool2d(x, 5, 1, "SAME")
         return x
 
-    assert len(check_converter(function, IMAGES, mode).layers("CUMULATIVE")) == 2
+    assert len(check_converter(function, IMAGES, mode).layers("SCATTER")) == 5
 
 
 def test_reductions_of_a_pool(mode):

@@ -121,16 +121,16 @@ def _distances(x):
     ],
 )
 def test_a_reduction_that_reads_one_tensor_at_two_places_is_kept_apart(function, sizes):
-    assert check_converter(function, [normal(1, size, 2) for size in sizes]).layers("CUMULATIVE")
+    assert check_converter(function, [normal(1, size, 2) for size in sizes]).layers("SCATTER")
 
 
 def test_a_short_reduction_over_several_axes_is_kept_apart_too():
     checked = check_converter(lambda x: tf.reduce_sum(tf.exp(tf.nn.log_softmax(x, 0)) ** 2), [normal(3, 1)])
-    assert checked.layers("CUMULATIVE")
+    assert checked.layers("SCATTER")
 
 
 def test_other_reductions_are_left_to_fuse():
     def function(x):
         return tf.math.reduce_variance(x, 1), tf.reduce_sum(tf.abs(x[:, None] - x[None]), 1), tf.reduce_max(x * x)
 
-    assert not check_converter(function, [normal(40, 16)]).layers("CUMULATIVE")
+    assert not check_converter(function, [normal(40, 16)]).layers("SCATTER")

@@ -130,7 +130,7 @@ class Fusing:
 
     def _fused_inputs(self, layer: Any) -> list[Any]:
         kind = self._trt.ILayer.type.fget(layer).name
-        if kind == "SHUFFLE" and layer.get_output(0).name in self.settled:
+        if kind in _MOVES_ITS_FIRST and layer.get_output(0).name in self.settled:
             return []
         if kind in ("REDUCE", "SOFTMAX"):
             layer.__class__ = self._trt.IReduceLayer if kind == "REDUCE" else self._trt.ISoftMaxLayer

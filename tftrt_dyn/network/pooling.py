@@ -14,8 +14,8 @@ from tftrt_dyn.network.value import Value
 from tftrt_dyn.network.window import Window
 
 # A kernel holds code for each cell that it reads through slices, and TensorRT would fuse one pool into the next.
-_MOST_SLICES, _MOST_CELLS = 6, 36
-_NEVER_FUSED = ("SHAPE", "CONVOLUTION", "MATRIX_MULTIPLY", "CUMULATIVE")
+_MOST_SLICES, _MOST_CELLS = 16, 16
+_NEVER_FUSED = ("SHAPE", "CONVOLUTION", "MATRIX_MULTIPLY", "SCATTER")
 
 
 class Pooling(Scopes, Indexing):

@@ -18,6 +18,7 @@ from tftrt_dyn.network.layout import is_small
 from tftrt_dyn.network.value import Value
 
 MAX_TOP_K = 3840
+_MARGIN = 64  # Elements, so that those behind them stay aligned.
 REDUCTIONS: dict[str, Any] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
 
 
@@ -88,12 +89,18 @@ class Reduction(Elementwise):
         return self.tensor(self.settled(self.emit(self.definition.add_identity(tensor))))
 
     def settled(self, x: Value) -> Value:
-        """The same numbers, from a kernel of their own: TensorRT fuses nothing with a cumulative sum."""
+        """The same numbers, from a kernel of their own: TensorRT fuses nothing with a scatter, here into a margin."""
         if x.dtype == boolean:
             return self.settled(self.cast(x, int32)) > 0
-        result = self.squeeze(self.cumsum(self.expand_dims(x, 0), 0), [0])
+        mixed, (base, order) = self.mixes_batch, self.as_stored(x)
+        margin = self.constant(np.zeros(_MARGIN), x.dtype)
+        flat = self.concat([margin, self.reshape(base, [x.size])], 0)
+        tensors = map(self.tensor, (flat, self.constant([0], int32), self.constant([1], x.dtype)))
+        flat = self.emit(self.definition.add_scatter(*tensors, self.trt.ScatterMode.ELEMENT), flat.shape)
+        result = self.reshape(self.narrow(flat, 0, _MARGIN, x.size), base.shape)
         self.fusing.settled.add(self.tensor(result).name)
-        return result
+        self.mixes_batch = mixed
+        return self.transpose(result, order)
 
     def softmax(self, x: Value, axis: int = -1) -> Value:
         if x.rank == 1:  # TensorRT wants two axes.
