@@ -3,7 +3,7 @@
 import math
 
 from tftrt_dyn.converters.arg_extrema import positions
-from tftrt_dyn.network import Dim, Network, Node, Unsupported, Value, dims, dtypes, int32, register_converter
+from tftrt_dyn.network import Dim, Network, Node, Value, dims, dtypes, int32, register_converter
 
 MAX_TOP_K = 3840  # Of one TopK layer.
 # A TopK layer sorts rows of up to this length at once, and all of them in parallel. It crawls along longer ones.
@@ -44,8 +44,6 @@ def stable_top_k(net: Network, x: Value, k: Dim) -> tuple[Value, Value]:
         return net.narrow(x, -1, 0, 0), net.full([*x.shape[:-1], 0], 0, int32)
     lowest = net.constant(dtypes.lowest(x.dtype), x.dtype)
     held = net.filled(x, lowest)
-    if held is not x and not dims.is_static(held.shape):  # On the GPU, a gather by its result read out of bounds.
-        raise Unsupported("inside a loop or branch, a sort of rows whose number depends on data needs fixed shapes")
     # A run-time k does not build inside a loop, so every layer has a fixed one. The excess is cut off at the end.
     room = net.capacity(k, held.shape[-1])
     most = max(dims.bounds(room)[1], 1)

@@ -68,8 +68,28 @@ def test_the_postprocessing_of_the_object_detection_api(counts):
         (scattered(3, counts[0]), tied(3, counts[0], 3), np.int32([60, 4, 0])),
         (crowded(1, counts[1]), distinct(1, counts[1], 3), np.int32([7])),
     ]
-    refused = None if counts[0] == counts[1] else "needs fixed shapes"
-    check_converter(per_image(detect, tf.float32, tf.float32, tf.float32, tf.int32, tf.int32), feeds, refused=refused)
+    check_converter(per_image(detect, tf.float32, tf.float32, tf.float32, tf.int32, tf.int32), feeds)
+
+
+def test_a_sort_of_all_the_suppressed_boxes_of_an_image():
+    def detect(boxes, scores):
+        most = tf.minimum(10, tf.shape(boxes)[0])
+        keep, best = tf.image.non_max_suppression_with_scores(boxes, scores, most, 0.5, 0.3)
+        keep, best = (tf.concat([x, tf.zeros(most - tf.size(keep), x.dtype)], 0) for x in (keep, best))
+        order = tf.math.top_k(-best, most).indices
+        return (pad_or_clip(tf.gather(tf.gather(boxes, keep), order), 15),)
+
+    feeds = [(scattered(3, 60), distinct(3, 60)), (crowded(1, 7), distinct(1, 7))]
+    check_converter(per_image(detect, tf.float32), feeds)
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_padding_that_is_empty_at_first(in_a_loop):
+    def best(x):
+        return tuple(tf.math.top_k(tf.pad(x, [[0, 0], [0, -tf.shape(x)[1] % 32]]), 8))
+
+    function = per_image(best, tf.float32, tf.int32) if in_a_loop else lambda x: best(x[0])
+    check_converter(function, [normal(2, 3, 64), normal(1, 3, 5), normal(2, 3, 33)])
 
 
 def test_a_number_of_candidates_that_depends_on_data():

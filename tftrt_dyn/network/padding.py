@@ -26,6 +26,11 @@ def _any_padded(*values: Value) -> bool:
     return any(isinstance(x, Padded) for x in values)
 
 
+def _fills_a_known_amount(start: Dim, size: Dim, length: Dim) -> bool:
+    amounts = -start, start + size - length
+    return all(isinstance(amount, int) or dims.bounds(amount)[1] <= 0 for amount in amounts)
+
+
 class Padding(Capacities, Indexing):
     def iota(self, count: Dim, dtype: np.dtype = int32) -> Value:
         return self.holding(super().iota(self.capacity(count), dtype), [count])
@@ -56,18 +61,21 @@ class Padding(Capacities, Indexing):
         mode: SliceMode = "STRICT_BOUNDS",
         fill: Value | None = None,
     ) -> Value:
-        if mode not in ("STRICT_BOUNDS", "FILL") or not (_any_padded(x) or any(map(self.varies, sizes))):
+        is_ragged = _any_padded(x) or any(map(self.varies, sizes))
+        # TensorRT-RTX moves the making of a slice's filling out of a body, and has no memory for it once it was empty.
+        fills = mode == "FILL" and self.in_body and not all(map(_fills_a_known_amount, starts, sizes, x.shape))
+        if mode not in ("STRICT_BOUNDS", "FILL") or not (is_ragged or fills):
             return super().slice(x, starts, sizes, strides, mode, fill)
         held = self.filled(x, 0 if fill is None else fill) if mode == "FILL" else storage(x)
         for axis, (start, size, step) in enumerate(zip(starts, sizes, strides or [1] * x.rank, strict=True)):
             length = held.shape[axis]
             within = mode == "STRICT_BOUNDS" and isinstance(step, int) and step != 0
             room = self.capacity(size, length if within else None)
-            if (start, step) == (0, 1):
+            if (start, step) == (0, 1) and _fills_a_known_amount(0, room, length):
                 held = self.resized(held, axis, room, fill)
                 continue
             at = self.iota(room) * step + start
-            if mode == "FILL":
+            if mode == "FILL" or not _fills_a_known_amount(0, room, length):
                 held, at = self.resized(held, axis, length + 1, fill), self.select(at < 0, length, at)
             held = self.gather(held, self.maximum(self.minimum(at, held.shape[axis] - 1), 0), axis)
         return self.holding(held, sizes)
