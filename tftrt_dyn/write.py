@@ -39,8 +39,10 @@ def write_model(model: SavedModel, engines: Mapping[Unit, Sequence[BuiltEngine]]
         for engine in built:
             graph = dump_graph(engine.segment.graph, weights.offset)
             engine.entry.segment, engine.entry.weights = add(Asset.of(graph, "segment.json"), graph), weights.asset
-            for plan, contents in zip(engine.entry.plans, engine.plans, strict=True):
+            for index, (plan, contents) in enumerate(zip(engine.entry.plans, engine.plans, strict=True)):
                 add(plan.asset or Asset.of(contents, "plan"), contents)
+                if plan.bucketed:
+                    add(plan.bucketed, engine.bucketed[index][1])
         text = manifest.serialise([engine.entry for engine in built])
         add(Asset.of(text, "manifest.json"), text)
         for unit in units:

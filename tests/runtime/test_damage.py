@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import json
 import re
@@ -35,7 +36,7 @@ def entry_of(path):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("suffix", ["plan", "manifest.json"])
+@pytest.mark.parametrize("suffix", ["plan", "bucketed", "manifest.json"])
 def test_tensorflow_answers_for_a_damaged_plan_or_manifest(converted, suffix, damage, caplog):
     file = asset(converted, suffix)
     DAMAGE[damage](file)
@@ -90,6 +91,7 @@ def test_host_code_is_forbidden_before_a_plan_is_read(pristine, monkeypatch):
     entry, runtime, allowed = entry_of(pristine), mock.Mock(engine_host_code_allowed=True), []
     runtime.deserialize_cuda_engine = lambda _: allowed.append(runtime.engine_host_code_allowed)
     monkeypatch.setattr(backend.get().trt, "Runtime", lambda _: runtime)
+    monkeypatch.setattr(cuda, "OnDevice", contextlib.nullcontext)
     with pytest.raises(Fallback):
         loaded_plan.LoadedPlan(entry, entry.plans[0], b"", 0)
     assert allowed == [False]

@@ -29,9 +29,9 @@ def prepared(graph: Graph, recipe: Recipe, fused: bool = True) -> Graph:
 class Assembly:
     """Raises `NodeRefused`, naming a node of `graph`, if the segment cannot be a network."""
 
-    def __init__(self, graph: Graph, recipe: Recipe, fused: bool = True) -> None:
+    def __init__(self, graph: Graph, recipe: Recipe, fused: bool = True, bucketed: bool = False) -> None:
         self.recipe = recipe
-        self.net = Network(recipe)
+        self.net = Network(recipe, bucketed)
         graph = self.graph = prepared(graph, recipe, fused)
         arguments = [self._add_input(graph, index) for index in range(len(graph.inputs))]
         watched = list(decision_inputs(graph)) if recipe.finite else []

@@ -93,6 +93,11 @@ class Backend:
         """RTX multiplies float32 in TF32 whatever the builder flag says."""
         return self.is_rtx
 
+    @property
+    def prepares_each_shape(self) -> bool:
+        """RTX chooses or compiles the kernels of heavy layers in the call that brings a shape."""
+        return self.is_rtx
+
     def add_normalization(self, network: Any) -> Any:
         """TensorRT 10 has only the first version of this method. They agree for layer normalisation."""
         return getattr(network, "add_normalization_v2", None) or network.add_normalization

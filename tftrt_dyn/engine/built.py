@@ -14,7 +14,7 @@ from tftrt_dyn.engine.build import build_plan
 from tftrt_dyn.engine.manifest import Asset, Contents, EngineEntry, Plan, Recipe
 from tftrt_dyn.engine.partition import Variant
 from tftrt_dyn.engine.profiles import derive_profile
-from tftrt_dyn.errors import NodeRefused
+from tftrt_dyn.errors import BuildError, NodeRefused
 from tftrt_dyn.graph.segment import Segment
 from tftrt_dyn.network import dims
 from tftrt_dyn.network.lowering import numpy_dtype
@@ -25,6 +25,7 @@ from tftrt_dyn.testing.executor import ReferenceExecutor
 
 Arrays = Sequence[np.ndarray]
 _MOST_SAMPLE_SHAPES = 8
+_MOST_BUCKETED_BYTES = 1 << 30  # A bucketed plan has its own copy of the weights, on disk and on the GPU.
 
 
 def _assemblies(segment: Segment, recipe: Recipe) -> list[Assembly]:
@@ -47,6 +48,7 @@ class BuiltEngine:
         pairs = [(variant, each) for variant in variants for each in _assemblies(segment, variant.recipe)]
         self.assemblies = [assembly for _, assembly in pairs]
         self.plans: list[Contents] = []
+        self.bucketed: dict[int, tuple[Assembly, Contents]] = {}  # By the index of the plan.
         plans = []
         for variant, assembly in pairs:
             held = assembly.shape_inputs
@@ -85,12 +87,33 @@ class BuiltEngine:
         other.entry, other.plans = copy.deepcopy(self.entry), []
         return other
 
+    @property
+    def can_be_bucketed(self) -> bool:
+        has_use = backend.get().prepares_each_shape and any(each.net.could_be_bucketed for each in self.assemblies)
+        return has_use and max(map(len, self.plans)) <= _MOST_BUCKETED_BYTES
+
+    def with_buckets(self) -> BuiltEngine:
+        """A built copy, which answers through bucketed plans until it records a shape."""
+        self.build()
+        other = self.unbuilt()
+        other.plans, other.bucketed = self.plans, {}
+        for index, (plan, assembly) in enumerate(zip(other.entry.plans, self.assemblies, strict=True)):
+            if assembly.net.could_be_bucketed:
+                rounded = Assembly(self.segment.graph, plan.recipe, bucketed=True)
+                if (rounded.shape_inputs, bool(rounded.net.guards)) != (plan.shape_inputs, plan.guarded):
+                    raise BuildError("it would have other inputs or outputs")
+                other.bucketed[index] = rounded, build_plan(rounded, plan.profiles)
+                plan.bucketed = Asset.of(other.bucketed[index][1], "bucketed")
+        return other
+
     def gpu_executors(self, records: Records = "never") -> list[Executor]:
-        pairs = zip(self.entry.plans, self.plans, strict=True)
-        return [GpuExecutor(self.entry, plan, contents, 0, records) for plan, contents in pairs]
+        bucketed = {index: contents for index, (_, contents) in self.bucketed.items()}
+        pairs = enumerate(zip(self.entry.plans, self.plans, strict=True))
+        return [GpuExecutor(self.entry, plan, contents, 0, records, bucketed.get(at)) for at, (plan, contents) in pairs]
 
     def reference_executors(self) -> list[Executor]:
-        return [ReferenceExecutor(self.entry, assembly) for assembly in self.assemblies]
+        chosen = dict(enumerate(self.assemblies)) | {index: each for index, (each, _) in self.bucketed.items()}
+        return [ReferenceExecutor(self.entry, assembly) for assembly in chosen.values()]
 
     def run(self, executors: Sequence[Executor], inputs: Arrays) -> list[np.ndarray]:
         """Answer one call, as a loaded model would, with one executor for each plan."""

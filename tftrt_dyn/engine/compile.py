@@ -24,6 +24,7 @@ from tftrt_dyn.graph.saved_model import summary
 from tftrt_dyn.graph.segment import Segment, head_of
 from tftrt_dyn.options import TOLERANCES, Options
 from tftrt_dyn.runtime import cuda
+from tftrt_dyn.runtime.gpu import Records
 
 _MOST_FAULTS = 16  # After this many, a failing segment stays in TensorFlow whole.
 _MOST_SEEN_BYTES = 2 << 30
@@ -108,6 +109,8 @@ class Compiler:
         if precision is None:  # Not while looking for a fault.
             engine = self._with_exact_shapes(engine, seen or feeds * bool(self._inputs.ranges), verifier)
         engine.build()
+        if precision is None and engine.can_be_bucketed:
+            engine = self._with_buckets(engine, verifier)
         engine.entry.tolerance = self._tolerance(segment)
         engine.entry.build_at_runtime = self._options.build_at_runtime
         engine.entry.max_runtime_plans = self._options.max_runtime_plans
@@ -123,15 +126,32 @@ class Compiler:
         self._step("Building for the typical shapes")
         try:
             engine.build()
-            if verifier and verifier.on_gpu and ranged.error is not None:
-                tolerance = self._tolerance(ranged.segment)
-                engine.error = max(ranged.error, verifier.error(engine, tolerance, "at once") or 0)
-                if engine.error > tolerance:
-                    raise _Disagrees(f"they differ from TensorFlow by {engine.error:.2g}")
+            if verifier and verifier.on_gpu:
+                self._verify_again(engine, verifier, "at once")
         except (BuildError, _Disagrees, Fallback) as failure:
             ranged.notes.append(f"it has no profiles for the typical shapes: {_reason(failure)}")
             return ranged
         return engine
+
+    def _with_buckets(self, plain: BuiltEngine, verifier: Verifier | None) -> BuiltEngine:
+        """The engine with bucketed plans, if they build and agree. Otherwise as it is."""
+        self._step("Building for new shapes")
+        try:
+            engine = plain.with_buckets()
+            if verifier:
+                self._verify_again(engine, verifier, "never")
+        except (BuildError, NodeRefused, _Disagrees, Fallback) as failure:
+            plain.notes.append(f"it has no bucketed plan, so each new shape waits for kernels: {_reason(failure)}")
+            return plain
+        return engine
+
+    def _verify_again(self, engine: BuiltEngine, verifier: Verifier, records: Records) -> None:
+        """Add to a verified engine's error that of the kernels which it has gained since."""
+        if engine.error is not None:
+            tolerance = self._tolerance(engine.segment)
+            engine.error = max(engine.error, verifier.error(engine, tolerance, records) or 0)
+            if engine.error > tolerance:
+                raise _Disagrees(f"the results differ from TensorFlow's by {engine.error:.2g}")
 
     def _tolerance(self, segment: Segment) -> float:
         if self._options.tolerance is not None:

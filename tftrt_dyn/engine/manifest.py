@@ -12,7 +12,7 @@ from typing import Any
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.options import ShapeRange, ValueRange
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_PREFIX = "tftrt_dyn_"
 GUARD_NAME = "valid"
 Contents = bytes | memoryview
@@ -95,6 +95,13 @@ class Plan:
     asset: Asset | None = None
     # Input shapes with a profile of their own, after `profiles`. TensorRT compiles those as static, which is faster.
     exact_shapes: list[list[list[int]]] = field(default_factory=list)
+    # The same network for `profiles` with rounded-up sizes in its heavy layers, so that new shapes cost no time.
+    bucketed: Asset | None = None
+
+    def read(self, folder: Path) -> tuple[bytes, bytes | None]:
+        """The plan and the bucketed one."""
+        assert self.asset
+        return self.asset.read(folder), self.bucketed.read(folder) if self.bucketed else None
 
     @property
     def built_profiles(self) -> list[Profile]:
@@ -132,7 +139,8 @@ class EngineEntry:
             return Profile([ShapeRange(**r) for r in item["shapes"]], [ValueRange(**r) for r in item["values"]])
 
         def plan(item: Any) -> Plan:
-            parts: dict[str, Any] = {"recipe": Recipe(**item["recipe"]), "asset": asset(item["asset"])}
+            parts: dict[str, Any] = {key: asset(item.get(key)) for key in ("asset", "bucketed")}
+            parts["recipe"] = Recipe(**item["recipe"])
             return Plan(**item | parts | {"profiles": [profile(each) for each in item["profiles"]]})
 
         parsed: dict[str, Any] = {key: asset(data[key]) for key in ("segment", "weights")}

@@ -107,7 +107,8 @@ class Verifier:
         exposed = graph.copy()
         exposed.outputs += readers
         variants = [Variant(replace(each.recipe, finite=False), each.corners) for each in engine.variants]
-        answers = self._answers(BuiltEngine(replace(self._segment, graph=exposed), variants, self._seen))
+        trial = BuiltEngine(replace(self._segment, graph=exposed), variants, self._seen)
+        answers = self._answers(trial.with_buckets() if engine.bucketed else trial)
         given, count = _given(exposed, readers), len(exposed.outputs)
         scores = [ref for node in unordered for ref in (exposed.nodes[node.name].inputs[1], Ref(node.name, 1))]
         open_ended = downstream(graph, unordered)

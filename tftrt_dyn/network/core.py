@@ -33,6 +33,7 @@ class Core:
         # Set when a result for one example depends on the others, or on how many there are.
         self.mixes_batch = False
         self.optimistic = self.has_rare_loop = False  # See `while_loop`.
+        self.bucketed = self.could_be_bucketed = False  # See `Buckets`.
         self.largest_tensor = 0
         self.ratios: set[Dim] = set()  # Sizes that a reshape infers from two unknown ones, which may be the same.
         # Boolean scalars. Where one is false, TensorFlow's ops answer the call.

@@ -33,11 +33,11 @@ def numpy_dtype(spec: Spec) -> np.dtype:
 
 
 class Lowering(Reduction):
-    def __init__(self, recipe: Recipe | None = None) -> None:
+    def __init__(self, recipe: Recipe | None = None, bucketed: bool = False) -> None:
         super().__init__()
         recipe = recipe or Recipe([])
         self._recipe, self._per_example, self.tf32 = recipe, recipe.per_example, recipe.tf32
-        self.optimistic = recipe.optimistic
+        self.optimistic, self.bucketed = recipe.optimistic, bucketed
         self._denied = {op.strip() for op in os.environ.get("TF_TRT_OP_DENYLIST", "").split(",")}
         self._depth = 0
         self._batch: Sym | None = None

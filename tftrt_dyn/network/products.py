@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tftrt_dyn.network.buckets import Buckets
 from tftrt_dyn.network.dtypes import bfloat16, float32
 from tftrt_dyn.network.int8 import Int8
 from tftrt_dyn.network.value import Value
 
 
-class Products(Int8):
+class Products(Buckets, Int8):
     def product(
         self,
         multiply: Callable[[Value, Value], Value],

@@ -11,7 +11,7 @@ import numpy as np
 from tftrt_dyn.errors import Unsupported
 from tftrt_dyn.network.contiguous import contiguous
 from tftrt_dyn.network.dims import Dim
-from tftrt_dyn.network.products import Products
+from tftrt_dyn.network.linear import Linear
 from tftrt_dyn.network.value import Value
 from tftrt_dyn.network.window import Window
 
@@ -24,7 +24,7 @@ def _is_thin_stem(x: Value, kernel: Value, window: Window, groups: int) -> bool:
     return is_plain and x.shape[1] in (1, 2, 3, 4) and min(window.strides) > 1 and min(window.size) >= 4
 
 
-class Spatial(Products):
+class Spatial(Linear):
     def convolution(self, x: Value, kernel: Value, window: Window, groups: int = 1) -> Value:
         """`kernel` is [output channels, input channels of a group, *window.size]."""
         x = self._with_channels(x, kernel.static_dim(1, "the kernel's shape") * groups)
@@ -32,12 +32,20 @@ class Spatial(Products):
         shape = [x.shape[0], maps, *window.positions(x.shape[2:])]
         if _is_thin_stem(x, kernel, window, groups):
             x, kernel, window = self._strides_as_channels(x, kernel, window)
+        computed = shape
+        if self.rounds_up(shape):
+            # TensorRT-RTX compiles such a convolution for each shape, and a matrix product only once.
+            if {groups, *window.size, *window.strides} == {1} and shape[2:] == list(x.shape[2:]):
+                weights = self.transpose(self.reshape(kernel, kernel.shape[:2]), [1, 0])
+                return self.move_axis(self.matmul(self.laid_out(self.move_axis(x, 1, -1)), weights), -1, 1)
+            computed = [self.bucket(size, is_batch=not axis) for axis, size in enumerate(shape)]
+            x, window = self._spread_for(x, window, computed)
         x, window = self._padded(x, window)
 
         def convolve(x: Value, kernel: Value) -> Value:
-            return self.emit(self._convolution_layer(x, kernel, maps, window, groups), shape)
+            return self.emit(self._convolution_layer(x, kernel, maps, window, groups), computed)
 
-        return self.product(convolve, x, kernel, channel_axis=0)
+        return self.cropped(self.product(convolve, x, kernel, channel_axis=0), shape)
 
     def resize(
         self, x: Value, sizes: Sequence[Dim], mode: Literal["NEAREST", "LINEAR"], coordinates: Coordinates
@@ -78,6 +86,15 @@ class Spatial(Products):
         whole = self.constant(np.pad(kernel.as_constant("the kernel"), [(0, 0), (0, 0), *margins]))
         starts = [-before for before, _ in window.amounts(x.shape[2:])]
         return folded(x, starts, *cells), folded(whole, [0, 0], *taps), Window(taps, [1, 1], [1, 1], [(0, 0)] * 2)
+
+    def _spread_for(self, x: Value, window: Window, shape: Sequence[Dim]) -> tuple[Value, Window]:
+        """`x` with so much padding that the window, with none of its own, gives a result of `shape`."""
+        amounts = window.amounts(x.shape[2:])
+        reaches = zip(shape[2:], window.strides, window.spans, strict=True)
+        sizes = [shape[0], x.shape[1], *((count - 1) * stride + span for count, stride, span in reaches)]
+        zeroed = [axis for axis, pair in enumerate(amounts, 2) if pair != (0, 0)]
+        x = self.spread(x, [0, 0, *(-before for before, _ in amounts)], sizes, zeroed)
+        return x, replace(window, padding=[(0, 0)] * len(amounts))
 
     def _with_channels(self, x: Value, channels: int) -> Value:
         """TensorRT must know the channel count. The reshape fails at run time if the input has another."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +18,11 @@ from tftrt_dyn.runtime.cuda import Buffer, aligned, check
 
 if TYPE_CHECKING:
     from tftrt_dyn.runtime.loaded_plan import LoadedPlan
+
+
+# What a first run with some shapes takes at least if TensorRT prepares its heavy layers, and if it compiles kernels.
+_PREPARING_SECONDS, _COMPILING_SECONDS = 0.015, 0.12
+_MOST_SHAPES = 4096
 
 
 class Slot(NamedTuple):
@@ -39,8 +45,10 @@ class Binding(NamedTuple):
 
 class Context:
     def __init__(self, plan: LoadedPlan, profile: int, stream: int, specialise: bool) -> None:
-        self._plan = plan
-        self._trt, self._config = plan.create_context(profile, stream, specialise)
+        self._plan, self._profile, self._specialises = plan, profile, specialise
+        self._trt, self._config, self._kernels = plan.create_context(profile, stream, specialise)
+        self._met: set[object] = set()
+        self.slow_shapes = 0  # How many shapes TensorRT has prepared for. It keeps megabytes for each.
         self._bound: object = None
         self._binding = Binding([], [], 0, 0, 0)
         self._shape_values: dict[int, np.ndarray] = {}
@@ -107,9 +115,20 @@ class Context:
         self._trt.set_device_memory(workspace, self._binding.workspace_bytes)
 
     def enqueue(self, stream: int) -> None:
+        started = time.monotonic()
         if not self._trt.execute_async_v3(stream):
             self._bound = None
             raise Fallback("execution_failed", f"TensorRT could not run it: {self._plan.backend.take_error()}")
+        if self._bound not in self._met:
+            self._note_new_shapes(time.monotonic() - started)
+
+    def _note_new_shapes(self, seconds: float) -> None:
+        if len(self._met) >= _MOST_SHAPES:
+            self._met.clear()
+        self._met.add(self._bound)
+        self.slow_shapes += seconds > _PREPARING_SECONDS
+        if seconds > _COMPILING_SECONDS and not self._specialises:
+            self._plan.keep_kernels(self._profile, self._kernels)
 
     def is_capturable(self, stream: int) -> bool:
         return not self.late_outputs and self._plan.backend.is_capturable(
@@ -124,6 +143,7 @@ class Context:
 
     def close(self) -> None:
         self._trt = None
+        self._config = self._kernels = None
         for buffer in [*self._value_buffers.values(), *(each.buffer for each in self._allocators.values())]:
             buffer.free()
 

@@ -4,35 +4,43 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from tftrt_dyn.engine.manifest import Contents, EngineEntry, Plan
 from tftrt_dyn.runtime import background, memory
 from tftrt_dyn.runtime.call import Call, Shape, split
 from tftrt_dyn.runtime.chunks import chunk_rows
-from tftrt_dyn.runtime.cuda import OnDevice
+from tftrt_dyn.runtime.general import GeneralLanes
 from tftrt_dyn.runtime.lanes import Lane
 from tftrt_dyn.runtime.loaded_plan import LoadedPlan
-from tftrt_dyn.runtime.recordings import MOST_SHAPES, Recordings
+from tftrt_dyn.runtime.recordings import MOST_SHAPES, Recordings, Traffic
 
 Records = Literal["in the background", "at once", "never"]
+GiveBack = Callable[[Sequence[Lane]], None]
 
 
 class GpuExecutor:
-    """General lanes take any shape at once. Shapes that keep coming get recorded lanes, which are faster."""
+    """General lanes take any shape, on the bucketed plan if there is one. Shapes that keep coming get faster lanes."""
 
     def __init__(
-        self, entry: EngineEntry, plan: Plan, contents: Contents, device: int, records: Records = "in the background"
+        self,
+        entry: EngineEntry,
+        plan: Plan,
+        contents: Contents,
+        device: int,
+        records: Records = "in the background",
+        bucketed: Contents | None = None,
     ) -> None:
         self._entry, self._plan, self._records = entry, plan, records
-        self._on_device = OnDevice(device)
-        with self._on_device:
-            loaded = LoadedPlan(entry, plan, contents, device)
-        self._loaded: LoadedPlan | None = loaded
-        self._recordings = Recordings(loaded, enabled=records != "never")
-        self._general: dict[tuple[int, int | None], list[Lane]] = defaultdict(list)
+        loaded = LoadedPlan(entry, plan, contents, device)
+        self._on_device = loaded.on_device
+        self._for_any_shape: LoadedPlan | None = (
+            LoadedPlan(entry, replace(plan, asset=plan.bucketed), bucketed, device) if bucketed else loaded
+        )
+        self._recordings = Recordings(loaded, enabled=records != "never", needs_graph=not bucketed)
+        self._general: dict[tuple[int, int | None], GeneralLanes] = {}
         self._chunk_rows = functools.lru_cache(MOST_SHAPES)(
             lambda profile, shapes: chunk_rows(entry, plan, plan.profiles[profile], shapes)
         )
@@ -44,75 +52,82 @@ class GpuExecutor:
             if self._is_cold and self._warming.acquire(blocking=False):
                 self._is_cold = False
                 self._warm_up(call, profile, values)
-            running = []
+            parts, lanes, give_back = self._take(call, profile, values)
+            running = list(zip(lanes, parts, strict=True))
             try:
-                for part in self._parts(call, profile, call.stream):
-                    lane, home = self._take(part, profile, values)
-                    running.append((lane, home, part))
+                for lane, part in running:
                     lane.stage(part, values)
-                for lane, _, part in running:
+                for lane, part in running:
                     lane.start(part, values)
-                for lane, _, part in running:
+                for lane, part in running:
                     lane.finish(part)
             except BaseException:
-                for lane, _, _ in running:
+                for lane in lanes:
                     lane.drain()
                 raise
             finally:
-                for lane, home, _ in running:
-                    home.append(lane)
+                give_back(lanes)
 
     def compile(self) -> None:
         """Compile the kernels that take any shape, before a call has to wait for them."""
         with self._closing, self._on_device:
             for profile in range(len(self._plan.profiles)):
-                if self._loaded:
-                    self._loaded.create_context(profile, 0, specialise=False)
+                if self._for_any_shape:
+                    self._for_any_shape.create_context(profile, 0, specialise=False)
 
     def close(self) -> None:
         """Free everything. No call may be running."""
-        self._recordings.close()
-        with self._closing, self._on_device:
-            for lane in (lane for lanes in self._general.values() for lane in lanes):
-                lane.close()
-            self._general.clear()
-            self._loaded = None
+        with self._on_device:
+            self._recordings.close()
+            with self._closing:
+                while self._general:
+                    self._general.popitem()[1].close()
+                self._for_any_shape = None
 
-    def _parts(self, call: Call, profile: int, stream: int | None) -> Iterable[Call]:
+    def _parts(
+        self, call: Call, profile: int, values: tuple[Shape, ...], stream: int | None
+    ) -> tuple[list[Call], list[Traffic]]:
+        """The parts in which recorded lanes would take a call."""
         rows = self._chunk_rows(profile, call.shapes) if stream is None else None
-        return split(call, self._entry, self._plan, rows) if rows else (call,)
+        parts = list(split(call, self._entry, self._plan, rows)) if rows else [call]
+        return parts, [self._recordings.traffic(part.shapes, values, profile, stream) for part in parts]
 
-    def _take(self, call: Call, profile: int, values: tuple[Shape, ...]) -> tuple[Lane, list[Lane]]:
-        """A lane that nobody else has, and the list to return it to."""
-        traffic = self._recordings.traffic(call.shapes, values, profile, call.stream)
-        if self._records == "at once" and not traffic.idle:
-            self._recordings.add(traffic, call, wait=True)
-        try:
-            return traffic.idle.pop(), traffic.idle
-        except IndexError:
-            if self._recordings.wants(traffic):
-                self._recordings.add(traffic, memory.snapshot(call, self._entry))
-        general = self._general[profile, call.stream]
-        try:
-            return general.pop(), general
-        except IndexError:
-            assert self._loaded
-            return Lane(self._loaded, profile, call.stream), general
+    def _take(self, call: Call, profile: int, values: tuple[Shape, ...]) -> tuple[list[Call], list[Lane], GiveBack]:
+        """The parts of a call, a lane for each that nobody else has, and how to return those."""
+        parts, wanted = self._parts(call, profile, values, call.stream)
+        if not (lanes := self._recordings.take(wanted, wait=False)):
+            if self._records == "at once":
+                self._record(parts, wanted, wait=True)
+            for traffic, part in dict(zip(wanted, parts, strict=True)).items():
+                needed = wanted.count(traffic)
+                if len(traffic.idle) < needed and (count := self._recordings.due(traffic, needed)):
+                    self._recordings.add(traffic, memory.snapshot(part, self._entry), count)
+            lanes = self._recordings.take(wanted, wait=True)
+        if lanes:
+            return parts, lanes, functools.partial(self._recordings.give_back, wanted)
+        if (key := (profile, call.stream)) not in self._general:
+            assert self._for_any_shape
+            self._general.setdefault(key, GeneralLanes(functools.partial(Lane, self._for_any_shape, *key)))
+        return [call], [self._general[key].take()], self._general[key].give_back
+
+    def _record(self, parts: Sequence[Call], wanted: Sequence[Traffic], wait: bool) -> None:
+        """Make the recordings that these parts, which have host tensors, still lack."""
+        for traffic, part in dict(zip(wanted, parts, strict=True)).items():
+            count = wanted.count(traffic) - traffic.ordered
+            if count > 0 and self._recordings.has_room(traffic, count):
+                self._recordings.add(traffic, part, count, wait)
 
     def _warm_up(self, first: Call, profile: int, values: tuple[Shape, ...]) -> None:
         """Record the sample shapes: now if the first call has one of them, and the others in the background."""
 
         def record(example: Call, wait: bool) -> None:
-            for part in self._parts(example, profile, first.stream):
-                traffic = self._recordings.traffic(part.shapes, values, profile, first.stream)
-                if self._recordings.has_room(traffic):
-                    self._recordings.add(traffic, part, wait)
+            self._record(*self._parts(example, profile, values, first.stream), wait)
 
         samples = [tuple(map(tuple, each)) for each in self._entry.sample_shapes]
         if first.shapes in samples:
             record(memory.snapshot(first, self._entry), wait=True)
-        background.submit(self.compile)
         # Zeros could keep a loop running for ever, and say nothing of shape inputs.
         for shapes in () if self._plan.has_control_flow or values else samples:
             if shapes != first.shapes and self._plan.profiles[profile].covers(shapes, ()):
                 record(memory.zeros(shapes, self._entry), wait=False)
+        background.submit(self.compile)

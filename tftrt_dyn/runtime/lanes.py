@@ -25,15 +25,15 @@ class Lane:
         self._own_stream = int(check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self._stream = self._own_stream if stream is None else stream
         self._cuda_stream = driver.CUstream(self._stream)
-        self._guarded = plan.plan.guarded
+        self._guarded, self._on_device = plan.plan.guarded, plan.on_device
         self._device, self._pinned = Buffer(), Buffer(pinned=True)
         self._graph = None
         self._staged: list[staging.Piece] = []
         self._pointed: Binding | None = None
         self._results: list[tuple[int, int, int]] = []  # What `finish` copies: to where, from where, how much.
         try:
-            # A profile is set asynchronously, so on the stream of the first run, which for `record` is the lane's own.
-            self._context = Context(plan, profile, self._own_stream if specialise else self._stream, specialise)
+            self._context = Context(plan, profile, self._own_stream, specialise)
+            check(driver.cuStreamSynchronize(self._own_stream))  # A profile is set asynchronously.
         except Fallback:
             driver.cuStreamDestroy(self._own_stream)
             raise
@@ -42,19 +42,29 @@ class Lane:
     def size(self) -> int:
         return self._device.size
 
-    def record(self, call: Call, values: tuple[Shape, ...]) -> None:
-        """Compile for the shapes of `call`, which has host tensors, and capture the run as one CUDA graph.
+    @property
+    def slow_shapes(self) -> int:
+        return self._context.slow_shapes
+
+    def record(self, call: Call, values: tuple[Shape, ...], as_graph: bool) -> None:
+        """Compile for the shapes of `call`, which has host tensors, and perhaps capture the run as one CUDA graph.
 
         The lane then serves only those shapes. The graph uses the lane's own memory, so callers' addresses may change.
         """
         stream = self._own_stream
         binding = self._bind_to_own_memory(call, values, stream)
-        if not self._context.is_capturable(stream):
+        if as_graph and not self._context.is_capturable(stream):
             raise Fallback("not_capturable", "it needs the host while it runs")
         self._begin_copies(call, binding)
         staging.complete(self._staged)
         self._enqueue_with_copies(binding, stream)
         check(driver.cuStreamSynchronize(stream))
+        if as_graph:
+            self._capture(binding, stream)
+        elif self._stream != stream:  # It will work in TensorFlow's memory.
+            self._device.free()
+
+    def _capture(self, binding: Binding, stream: int) -> None:
         with capture_gate.capturing():
             check(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
             try:
@@ -185,10 +195,11 @@ class Lane:
         driver.cuStreamSynchronize(self._cuda_stream)
 
     def close(self) -> None:
-        self.drain()
-        if self._graph:
-            driver.cuGraphExecDestroy(self._graph)
-        self._context.close()
-        self._device.free()
-        self._pinned.free()
-        driver.cuStreamDestroy(self._own_stream)
+        with self._on_device:
+            self.drain()
+            if self._graph:
+                driver.cuGraphExecDestroy(self._graph)
+            self._context.close()
+            self._device.free()
+            self._pinned.free()
+            driver.cuStreamDestroy(self._own_stream)

@@ -11,9 +11,11 @@ from tftrt_dyn.engine.manifest import GUARD_NAME, Contents, EngineEntry, Plan, i
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.runtime import capture_gate, cuda, disk_cache
 
+_MOST_KERNEL_BYTES = 16 << 20  # Each general context gets a copy.
+
 
 class LoadedPlan:
-    """Make and use it only while its device is current."""
+    """Use it only while `on_device`."""
 
     def __init__(self, entry: EngineEntry, plan: Plan, contents: Contents, device: int) -> None:
         self.entry, self.plan, self.device = entry, plan, device
@@ -26,10 +28,12 @@ class LoadedPlan:
                     *built, *here
                 ),
             )
-        self._runtime = library.trt.Runtime(library.logger)
+        self.on_device = cuda.OnDevice(device)
+        with self.on_device:
+            self._runtime = library.trt.Runtime(library.logger)
         self._runtime.engine_host_code_allowed = False
         library.take_error()
-        with capture_gate.loading():
+        with self.on_device, capture_gate.loading():
             self.engine = self._runtime.deserialize_cuda_engine(contents)
         if self.engine is None:
             raise self._failure()
@@ -44,36 +48,43 @@ class LoadedPlan:
     def reads_on_host(self, index: int) -> bool:
         return self.engine.get_tensor_location(input_name(index)).name == "HOST"
 
-    def create_context(self, profile: int, stream: int, specialise: bool) -> tuple[Any, Any]:
-        """A context, and what must outlive it. Only one thread at a time may make or run those that specialise.
+    def create_context(self, profile: int, stream: int, specialise: bool) -> tuple[Any, Any, Any]:
+        """A context, and its config and kernels, which must outlive it.
 
-        TensorRT-RTX crashes if a context runs while another compiles into its cache, so the others get copies.
+        TensorRT-RTX crashes if a context runs while another compiles into its cache. So only one thread at a time may
+        make or run those that specialise, and the others get copies.
         """
-        if specialise:
-            if self._specialised_kernels is None:
-                saved = disk_cache.read(self._cache_key + " specialised")
-                self._saved_size = len(saved)
-                self._specialised_kernels = self.backend.create_kernel_cache(self.engine, saved or self._general(0))
-            return self._context_with(self._specialised_kernels, profile, stream, specialise)
-        with self._creating:
-            kernels = self.backend.create_kernel_cache(self.engine, self._general(profile))
-            created = self._context_with(kernels, profile, stream, specialise)
-            if kernels is not None and not self._general(profile):
-                self._general_kernels[profile] = bytes(memoryview(kernels.serialize()))
-                disk_cache.write(f"{self._cache_key} {profile}", self._general_kernels[profile])
-            return created
+        if not specialise:
+            with self._creating:
+                kernels = self.backend.create_kernel_cache(self.engine, self._general(profile))
+                return self._context_with(kernels, profile, stream, specialise)
+        if self._specialised_kernels is None:
+            saved = disk_cache.read(self._cache_key + " specialised")
+            self._saved_size = len(saved)
+            self._specialised_kernels = self.backend.create_kernel_cache(self.engine, saved or self._general(0))
+        return self._context_with(self._specialised_kernels, profile, stream, specialise)
+
+    def keep_kernels(self, profile: int, kernels: Any) -> None:
+        """Start later general contexts, in this process and others, from these kernels if they are more."""
+        contents = b"" if kernels is None else bytes(memoryview(kernels.serialize()))
+        known = len(self._general(profile))
+        if len(contents) > known and (not known or len(contents) <= _MOST_KERNEL_BYTES):
+            self._general_kernels[profile] = contents
+            disk_cache.write(f"{self._cache_key} {profile}", contents)
 
     def _general(self, profile: int) -> bytes:
         if profile not in self._general_kernels:
             self._general_kernels.setdefault(profile, disk_cache.read(f"{self._cache_key} {profile}"))
         return self._general_kernels[profile]
 
-    def _context_with(self, kernels: Any, profile: int, stream: int, specialise: bool) -> tuple[Any, Any]:
+    def _context_with(self, kernels: Any, profile: int, stream: int, specialise: bool) -> tuple[Any, Any, Any]:
         with capture_gate.loading():
             context, config = self.backend.create_context(self.engine, kernels, specialise)
             if context is None or (profile and not context.set_optimization_profile_async(profile, stream)):
                 raise self._failure()
-        return context, (config, kernels)
+        if profile < len(self.plan.profiles) and not self._general(profile):
+            self.keep_kernels(profile, kernels)
+        return context, config, kernels
 
     def save_specialised_kernels(self) -> None:
         if self._specialised_kernels is not None:

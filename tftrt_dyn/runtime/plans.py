@@ -77,12 +77,12 @@ class Plans:
 
     def _load(self, index: int) -> Executor:
         plan = self._entry.plans[index]
-        assert plan.asset
         if self._reference:
             return self._reference(self._entry, index, self._folder)
         if not cuda.device_count():
             raise Fallback("no_gpu", "there is no NVIDIA GPU or driver")
-        executor = GpuExecutor(self._entry, plan, plan.asset.read(self._folder), self._device)
+        contents, bucketed = plan.read(self._folder)
+        executor = GpuExecutor(self._entry, plan, contents, self._device, bucketed=bucketed)
         if plan.recipe.optimistic:
             background.submit(functools.partial(self._prepare, index + 1))
         return executor

@@ -104,7 +104,7 @@ def check_converter(
             for index, (got, want) in enumerate(zip(answer(executors, sample), expected, strict=True)):
                 label = f"output {index} on {place}, for input shapes {[array.shape for array in sample]}"
                 want = np.asarray(want)
-                assert_same(got, want, rtol, atol + _tf32_error(want) * (rounds and place == _GPU), label)
+                assert_same(got, want, rtol, atol + _tf32_error(want) * (rounds and place.startswith(_GPU)), label)
         for sample in others:
             try:
                 answer(executors, sample)
@@ -131,12 +131,14 @@ def _tf32_error(want: np.ndarray) -> float:
 
 
 def _executors(engine: BuiltEngine) -> Iterator[tuple[str, Sequence[Executor]]]:
-    yield "the reference executor", engine.reference_executors()
-    if cuda.device_count():
-        executors = engine.gpu_executors()
-        yield _GPU, executors
-        for executor in executors:
-            close(executor)
+    versions = {"": engine} | ({", bucketed": engine.with_buckets()} if engine.can_be_bucketed else {})
+    for name, version in versions.items():
+        yield f"the reference executor{name}", version.reference_executors()
+        if cuda.device_count():
+            executors = version.gpu_executors()
+            yield _GPU + name, executors
+            for executor in executors:
+                close(executor)
 
 
 def _graph_of(traced: Any) -> Graph:

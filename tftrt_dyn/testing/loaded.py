@@ -25,6 +25,5 @@ def reference_executor() -> Iterator[None]:
 
 def _executor(entry: EngineEntry, index: int, folder: Path) -> ReferenceExecutor:
     plan = entry.plans[index]
-    assert plan.asset
-    plan.asset.read(folder)  # A damaged plan falls back, as it does on a GPU.
+    plan.read(folder)  # A damaged plan falls back, as it does on a GPU.
     return ReferenceExecutor(entry, Assembly(read_segment(entry, folder), plan.recipe))

@@ -1,0 +1,127 @@
+"""Who gets which lane, with lanes that need no GPU."""
+
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+
+import tftrt_dyn
+from tftrt_dyn.errors import Fallback
+from tftrt_dyn.runtime import general, recordings
+
+EXAMPLE = SimpleNamespace(shapes=((1,),))
+
+
+class FakeLane:
+    size = slow_shapes = 0
+    is_closed = False
+
+    def __init__(self, plan=None, *_, **__):
+        self._plan = plan
+
+    def record(self, call, values, as_graph):
+        if self._plan.failure and (as_graph or self._plan.failure != "not_capturable"):
+            raise Fallback(self._plan.failure, "")
+
+    def close(self):
+        self.is_closed = True
+
+
+@pytest.fixture
+def make_recordings(monkeypatch):
+    monkeypatch.setattr(recordings, "Lane", FakeLane)
+
+    def make(failure=None, needs_graph=True):
+        plan = SimpleNamespace(best_profile=lambda shapes, profile: profile)
+        loaded = SimpleNamespace(
+            plan=plan, failure=failure, on_device=contextlib.nullcontext(), save_specialised_kernels=lambda: None
+        )
+        made = recordings.Recordings(loaded, True, needs_graph)
+        return made, made.traffic(EXAMPLE.shapes, (), 0, None)
+
+    return make
+
+
+def test_a_shape_is_recorded_at_its_third_call_for_all_its_parts(make_recordings):
+    pool, traffic = make_recordings()
+    assert [pool.due(traffic, 4) for _ in range(3)] == [0, 0, 4]
+    pool.add(traffic, EXAMPLE, 3, wait=True)
+    assert pool.take([traffic] * 4, wait=True) is None
+    pool.add(traffic, EXAMPLE, 1, wait=True)
+    assert len(set(pool.take([traffic] * 4, wait=False))) == 4
+
+
+def test_calls_that_need_several_lanes_never_share_one_or_wait_for_ever(make_recordings):
+    (pool, traffic), held = make_recordings(), set()
+    pool.add(traffic, EXAMPLE, 5, wait=True)
+
+    def call(number):
+        wanted = [traffic] * (1 + number % 4)
+        lanes = pool.take(wanted, wait=True)
+        is_alone = held.isdisjoint(lanes)
+        held.update(lanes)
+        threading.Event().wait(0.001)
+        held.difference_update(lanes)
+        pool.give_back(wanted, lanes)
+        return is_alone
+
+    with ThreadPoolExecutor(8) as threads:
+        assert all(threads.map(call, range(200), timeout=60))
+    assert len(traffic.idle) == 5
+
+
+@pytest.mark.parametrize(
+    ("failure", "needs_graph", "ready"),
+    [("not_capturable", False, 1), ("not_capturable", True, 0), ("out_of_memory", False, 0)],
+)
+def test_what_cannot_be_captured(make_recordings, failure, needs_graph, ready):
+    pool, traffic = make_recordings(failure, needs_graph)
+    pool.add(traffic, EXAMPLE, 1, wait=True)
+    assert traffic.ready == traffic.ordered == ready
+    assert ready or not any(pool.due(traffic, 1) for _ in range(100))
+
+
+def test_unused_recordings_give_way(make_recordings, monkeypatch):
+    monkeypatch.setattr(recordings, "MOST_RECORDINGS", 1)
+    pool, old = make_recordings()
+    pool.add(old, EXAMPLE, 1, wait=True)
+    [lane], new = old.idle, pool.traffic(((2,),), (), 0, None)
+    assert not pool.has_room(new, 1)
+    old.last_used -= 2 * recordings.IDLE_SECONDS
+    pool.has_room(new, 1)
+    tftrt_dyn.wait_until_idle()
+    assert lane.is_closed and pool.has_room(new, 1) and pool.take([old], wait=True) is None
+
+
+def test_general_lanes_are_few():
+    pool = general.GeneralLanes(FakeLane)
+
+    def call(_):
+        lane = pool.take()
+        threading.Event().wait(0.001)
+        pool.give_back([lane])
+        return lane
+
+    with ThreadPoolExecutor(16) as threads:
+        assert 1 <= len(set(threads.map(call, range(200), timeout=60))) <= general.MOST_LANES
+
+
+def test_a_general_lane_that_holds_many_shapes_is_dropped():
+    pool = general.GeneralLanes(FakeLane)
+    lane = pool.take()
+    lane.slow_shapes = general.MOST_SLOW_SHAPES
+    pool.give_back([lane])
+    tftrt_dyn.wait_until_idle()
+    assert lane.is_closed and pool.take() is not lane
+
+
+def test_a_general_lane_that_cannot_be_made_takes_no_turn():
+    def make():
+        raise Fallback("out_of_memory", "")
+
+    pool = general.GeneralLanes(make)
+    for _ in range(general.MOST_LANES + 1):
+        with pytest.raises(Fallback):
+            pool.take()
