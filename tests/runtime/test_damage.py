@@ -1,4 +1,3 @@
-import contextlib
 import dataclasses
 import json
 import re
@@ -91,7 +90,6 @@ def test_host_code_is_forbidden_before_a_plan_is_read(pristine, monkeypatch):
     entry, runtime, allowed = entry_of(pristine), mock.Mock(engine_host_code_allowed=True), []
     runtime.deserialize_cuda_engine = lambda _: allowed.append(runtime.engine_host_code_allowed)
     monkeypatch.setattr(backend.get().trt, "Runtime", lambda _: runtime)
-    monkeypatch.setattr(cuda, "OnDevice", contextlib.nullcontext)
     with pytest.raises(Fallback):
         loaded_plan.LoadedPlan(entry, entry.plans[0], b"", 0)
     assert allowed == [False]

@@ -32,12 +32,11 @@ class FakeLane:
 @pytest.fixture
 def make_recordings(monkeypatch):
     monkeypatch.setattr(recordings, "Lane", FakeLane)
+    monkeypatch.setattr(recordings, "OnDevice", contextlib.nullcontext)
 
     def make(failure=None, needs_graph=True):
         plan = SimpleNamespace(best_profile=lambda shapes, profile: profile)
-        loaded = SimpleNamespace(
-            plan=plan, failure=failure, on_device=contextlib.nullcontext(), save_specialised_kernels=lambda: None
-        )
+        loaded = SimpleNamespace(plan=plan, failure=failure, device=0, save_specialised_kernels=lambda: None)
         made = recordings.Recordings(loaded, True, needs_graph)
         return made, made.traffic(EXAMPLE.shapes, (), 0, None)
 

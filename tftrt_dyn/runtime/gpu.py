@@ -12,6 +12,7 @@ from tftrt_dyn.engine.manifest import Contents, EngineEntry, Plan
 from tftrt_dyn.runtime import background, memory
 from tftrt_dyn.runtime.call import Call, Shape, split
 from tftrt_dyn.runtime.chunks import chunk_rows
+from tftrt_dyn.runtime.cuda import OnDevice
 from tftrt_dyn.runtime.general import GeneralLanes
 from tftrt_dyn.runtime.lanes import Lane
 from tftrt_dyn.runtime.loaded_plan import LoadedPlan
@@ -34,11 +35,11 @@ class GpuExecutor:
         bucketed: Contents | None = None,
     ) -> None:
         self._entry, self._plan, self._records = entry, plan, records
-        loaded = LoadedPlan(entry, plan, contents, device)
-        self._on_device = loaded.on_device
-        self._for_any_shape: LoadedPlan | None = (
-            LoadedPlan(entry, replace(plan, asset=plan.bucketed), bucketed, device) if bucketed else loaded
-        )
+        self._on_device = OnDevice(device)
+        with self._on_device:
+            loaded = LoadedPlan(entry, plan, contents, device)
+            general = LoadedPlan(entry, replace(plan, asset=plan.bucketed), bucketed, device) if bucketed else loaded
+        self._for_any_shape: LoadedPlan | None = general
         self._recordings = Recordings(loaded, enabled=records != "never", needs_graph=not bucketed)
         self._general: dict[tuple[int, int | None], GeneralLanes] = {}
         self._chunk_rows = functools.lru_cache(MOST_SHAPES)(

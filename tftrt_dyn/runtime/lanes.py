@@ -11,7 +11,7 @@ from tftrt_dyn.errors import Fallback, GuardFailed
 from tftrt_dyn.runtime import capture_gate, staging
 from tftrt_dyn.runtime.call import Call, Shape
 from tftrt_dyn.runtime.context import Binding, Context, Slot
-from tftrt_dyn.runtime.cuda import ALIGNMENT, WORKSPACE_ALIGNMENT, Buffer, aligned, check, launch
+from tftrt_dyn.runtime.cuda import ALIGNMENT, WORKSPACE_ALIGNMENT, Buffer, OnDevice, aligned, check, launch
 from tftrt_dyn.runtime.loaded_plan import LoadedPlan
 
 
@@ -25,7 +25,7 @@ class Lane:
         self._own_stream = int(check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self._stream = self._own_stream if stream is None else stream
         self._cuda_stream = driver.CUstream(self._stream)
-        self._guarded, self._on_device = plan.plan.guarded, plan.on_device
+        self._guarded, self._on_device = plan.plan.guarded, OnDevice(plan.device)
         self._device, self._pinned = Buffer(), Buffer(pinned=True)
         self._graph = None
         self._staged: list[staging.Piece] = []

@@ -15,7 +15,7 @@ _MOST_KERNEL_BYTES = 16 << 20  # Each general context gets a copy.
 
 
 class LoadedPlan:
-    """Use it only while `on_device`."""
+    """Make and use it only while its device is current."""
 
     def __init__(self, entry: EngineEntry, plan: Plan, contents: Contents, device: int) -> None:
         self.entry, self.plan, self.device = entry, plan, device
@@ -28,12 +28,10 @@ class LoadedPlan:
                     *built, *here
                 ),
             )
-        self.on_device = cuda.OnDevice(device)
-        with self.on_device:
-            self._runtime = library.trt.Runtime(library.logger)
+        self._runtime = library.trt.Runtime(library.logger)
         self._runtime.engine_host_code_allowed = False
         library.take_error()
-        with self.on_device, capture_gate.loading():
+        with capture_gate.loading():
             self.engine = self._runtime.deserialize_cuda_engine(contents)
         if self.engine is None:
             raise self._failure()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.runtime import background
 from tftrt_dyn.runtime.call import Call, Shape
+from tftrt_dyn.runtime.cuda import OnDevice
 from tftrt_dyn.runtime.lanes import Lane
 from tftrt_dyn.runtime.loaded_plan import LoadedPlan
 
@@ -131,7 +132,7 @@ class Recordings:
 
     def _recorded(self, traffic: Traffic, example: Call) -> Lane:
         assert self._loaded
-        with self._loaded.on_device:
+        with OnDevice(self._loaded.device):
             profile = self._loaded.plan.best_profile(example.shapes, traffic.profile)
             lane = Lane(self._loaded, profile, traffic.stream, specialise=self._captures)
             try:
