@@ -2,7 +2,7 @@
 
     python -m benchmarks.compare --output results.json
 
-Each contender has a process of its own. Several prepare at once; then they are timed one at a time.
+Each contender has a process of its own. Those of a few models prepare at once; then they take turns to be timed.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from absl import app, flags
 import tftrt_dyn
 from benchmarks.contenders import CONTENDERS
 from benchmarks.table import markdown_tables
+from benchmarks.timeline import timeline
 from benchmarks.workloads import WORKLOADS
 from tftrt_dyn import timing
 from tftrt_dyn.engine.verify import relative_error
@@ -36,11 +37,13 @@ _CONTENDERS = flags.DEFINE_list(
     "onnx_fp16,xla_fp32,xla_fp16,tensorflow",
     f"Of {', '.join(CONTENDERS)}. NAME:MODEL times one on that model only.",
 )
-_JOBS = flags.DEFINE_integer("jobs", 8, "How many processes prepare at once. Each takes up to 4 GB of the GPU.")
+_AT_ONCE = flags.DEFINE_integer("at_once", 2, "How many models prepare at once. Each takes up to 25 GB of the GPU.")
 _PATIENCE = flags.DEFINE_integer("patience", 600, "Seconds after which a contender that is not ready is dropped.")
 _OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the results.")
 _DEVICES = {"host_ms": "/CPU:0", "gpu_ms": "/GPU:0"}
 _SEEDS = (1, 2)  # Conversion sees seed 0.
+_READY, _CALLS_TO_WAKE = "ready", 3
+_TURNS = 4  # So that a slow spell of the host falls on all contenders alike.
 
 
 def _contend(model: str, contender: str, parent: Connection) -> None:
@@ -52,16 +55,23 @@ def _contend(model: str, contender: str, parent: Connection) -> None:
             for batch in workload.batches
             for column, device in _DEVICES.items()
         }
-        for tensors in inputs.values():
+        for tensors in [*inputs.values()] * 2:
             timing.warm_up(function, tensors)
-        parent.send("ready")
-        parent.recv()
+        times: dict[tuple[int, str], list[float]] = {key: [] for key in inputs}
+        for _ in range(_TURNS):
+            parent.send(_READY)
+            parent.recv()
+            for key, tensors in inputs.items():
+                calls = range(_CALLS_TO_WAKE + timing.TIMED_CALLS // _TURNS)
+                times[key] += [timing.milliseconds(function, tensors[at % 2]) for at in calls][_CALLS_TO_WAKE:]
         rows = []
         for batch in workload.batches:
-            times = {column: timing.median_milliseconds(function, inputs[batch, column]) for column in _DEVICES}
             answers = [timing.call(function, tensors) for tensors in inputs[batch, "host_ms"]]
             outputs = [[each[workload.checked_output or next(iter(each))]] for each in answers]
-            rows.append({"model": model, "batch": batch, "contender": contender, "outputs": outputs, **times})
+            rows.append({"model": model, "batch": batch, "contender": contender, "outputs": outputs})
+            rows[-1] |= {column: float(np.median(times[batch, column])) for column in _DEVICES}
+            if contender == "ours_fp16":
+                rows[-1]["timeline"] = timeline(function, inputs[batch, "host_ms"], inputs[batch, "gpu_ms"][0])
         assert not any(each.fallbacks for each in tftrt_dyn.stats()), tftrt_dyn.stats()
         parent.send(rows)
     except Exception:
@@ -83,14 +93,16 @@ def _run_together(jobs: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
             return "its process died"
 
     replies = {job: receive(job, started + _PATIENCE.value - time.monotonic()) for job in jobs}
-    for job in [job for job in jobs if replies[job] != "ready"]:
+    for job in [job for job in jobs if replies[job] != _READY]:
         workers[job].kill()
         workers[job].join()
-    for job in [job for job in jobs if replies[job] == "ready"]:
-        pipes[job][0].send("go")
-        replies[job] = receive(job, _PATIENCE.value)
+    while waiting := [job for job in jobs if replies[job] == _READY]:
+        for job in waiting:
+            pipes[job][0].send("go")
+            replies[job] = receive(job, _PATIENCE.value)
     for job, worker in workers.items():
         worker.terminate()
+        worker.join()
         if isinstance(replies[job], str):
             print(f"{job} has no figures: {replies[job]}", flush=True)
     return [row for reply in replies.values() if isinstance(reply, list) for row in reply]
@@ -110,10 +122,10 @@ def _with_errors(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def main(_: Sequence[str]) -> None:
     chosen = [name.partition(":") for name in _CONTENDERS.value]
-    jobs = [(model, name) for name, _, only in chosen for model in _MODELS.value if only in ("", model)]
     rows: list[dict[str, Any]] = []
-    for start in range(0, len(jobs), _JOBS.value):
-        rows += _run_together(jobs[start : start + _JOBS.value])
+    for start in range(0, len(_MODELS.value), _AT_ONCE.value):
+        models = _MODELS.value[start : start + _AT_ONCE.value]
+        rows += _run_together([(model, name) for model in models for name, _, only in chosen if only in ("", model)])
         results = _with_errors([dict(row) for row in rows])
         if _OUTPUT.value:
             Path(_OUTPUT.value).write_text(json.dumps(results, indent=1))

@@ -5,6 +5,7 @@ python -m benchmarks.serving
 
 from __future__ import annotations
 
+import functools
 import multiprocessing
 import os
 import tempfile
@@ -19,18 +20,22 @@ import tensorflow as tf
 
 import tftrt_dyn
 from benchmarks import contenders
-from benchmarks.models import vision
+from benchmarks.models import text, vision
 from benchmarks.workloads import WORKLOADS
 from tftrt_dyn import timing
 
-_REQUESTS, _XLA_REQUESTS = 200, 3  # XLA compiles for each shape, so its total is scaled up from a few.
+_REQUESTS, _XLA_REQUESTS = 200, 2  # XLA compiles for each shape, so its total is scaled up from a few.
+_SWEPT, _SLOW_MILLISECONDS = ("unet", "bert"), 25
 _THREADS, _THREAD_SECONDS = 8, 1.0
 
 
-def _sweep() -> list[dict[str, tf.Tensor]]:
-    """Single images, no two of one size, and none of the size that conversion saw."""
-    sizes = [(h, w) for h in range(128, 384, 16) for w in range(128, 384, 16) if (h, w) != (256, 256)]
+def _sweep(name: str) -> list[dict[str, tf.Tensor]]:
+    """Requests, no two of one shape, and none of the shape that conversion saw."""
     rng = np.random.default_rng(0)
+    if name == "bert":
+        shapes = [(batch, length) for batch in range(1, 9) for length in range(8, 256) if length != 128]
+        return [timing.placed(text.tokens(*shape)) for shape in rng.permutation(shapes)[:_REQUESTS]]
+    sizes = [(h, w) for h in range(128, 384, 16) for w in range(128, 384, 16) if (h, w) != (256, 256)]
     chosen = rng.permutation(sizes)[:_REQUESTS]
     return [timing.placed({"image": rng.random((1, *size, 3), np.float32) * 255}) for size in chosen]
 
@@ -46,6 +51,10 @@ def _call_cost(folder: str) -> str:
     def small(x: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"y": tf.tanh(x * 2.0 + 1.0)}
 
+    def one_op(x: tf.Tensor, device: str) -> dict[str, tf.Tensor]:
+        with tf.device(f"/{device}:0"):
+            return {"y": tf.tanh(x)}
+
     def save(name: str, function: Any) -> str:
         traced = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec([None, 8], name="x"))
         tf.saved_model.save(tf.Module(), f"{folder}/{name}", traced)
@@ -54,12 +63,17 @@ def _call_cost(folder: str) -> str:
     feed = {"x": np.ones((1, 8), np.float32)}
     tftrt_dyn.convert(save("small", small), f"{folder}/small_trt", samples=[feed])
     ours = contenders.signature(f"{folder}/small_trt")
-    bare = contenders.signature(save("bare", lambda x: {"y": tf.identity(x)}))
     lines = []
-    for device in ("/CPU:0", "/GPU:0"):
-        times = [1e3 * timing.median_milliseconds(f, [timing.placed(feed, device)], 1000) for f in (ours, bare)]
-        lines.append("a call from {}: {:.0f} us, an identity function {:.0f} us".format(device, *times))
-    return "\n".join(lines)
+    for device in ("CPU", "GPU"):
+        bare = contenders.signature(save(device, functools.partial(one_op, device=device)))
+        tensors = timing.placed(feed, f"/{device}:0")
+        for function in (ours, bare):
+            timing.warm_up(function, [tensors])
+        times = [[1e3 * timing.milliseconds(function, tensors) for function in (ours, bare)] for _ in range(1000)]
+        lines.append(
+            "from the {}: {:.0f} us, and one TensorFlow op there {:.0f} us".format(device, *np.median(times, 0))
+        )
+    return "; ".join(lines)
 
 
 def _first_answer(folder: str, with_threads: bool = False) -> str:
@@ -69,9 +83,9 @@ def _first_answer(folder: str, with_threads: bool = False) -> str:
     function = contenders.signature(f"{folder}/resnet50_trt")
     loaded = time.perf_counter()
     timing.call(function, tensors)
-    text = f"load {loaded - started:.2f} s, to first answer {time.perf_counter() - started:.2f} s"
+    line = f"load {loaded - started:.2f} s, to first answer {time.perf_counter() - started:.2f} s"
     tftrt_dyn.wait_until_idle()
-    return f"{text}\n{_throughput(function, tensors)}" if with_threads else text
+    return f"{line}\n{_throughput(function, tensors)}" if with_threads else line
 
 
 def _throughput(function: Any, tensors: dict[str, tf.Tensor]) -> str:
@@ -86,25 +100,27 @@ def _throughput(function: Any, tensors: dict[str, tf.Tensor]) -> str:
         with ThreadPoolExecutor(threads) as pool:
             return sum(pool.map(count, range(threads))) / _THREAD_SECONDS
 
-    for _ in range(2):  # Each further thread gets a recorded lane in the background.
+    for _ in range(3):  # Each further thread gets a recorded lane in the background.
         rate(_THREADS)
         tftrt_dyn.wait_until_idle()
     one, many = rate(1), rate(_THREADS)
     return f"ResNet-50, batch 1: {one:.0f} calls/s from one thread, {many:.0f} from {_THREADS} ({many / one:.2f}x)"
 
 
-def _our_sweep(folder: str) -> str:
-    requests = _sweep()
-    function = contenders.signature(f"{folder}/unet_trt")
+def _our_sweep(folder: str, name: str) -> str:
+    requests = _sweep(name)
+    function = contenders.signature(f"{folder}/{name}_trt")
     times = [timing.milliseconds(function, tensors) for tensors in requests]
     assert not tftrt_dyn.stats()[0].fallbacks
+    tftrt_dyn.wait_until_idle()
     median, p99 = np.percentile(times, [50, 99])
-    return f"first {times[0]:.0f} ms, median {median:.1f} ms, p99 {p99:.1f} ms, total {sum(times) / 1e3:.2f} s"
+    slow = [round(each) for each in times if each > _SLOW_MILLISECONDS]
+    return f"median {median:.1f} ms, p99 {p99:.1f} ms, total {sum(times) / 1e3:.2f} s, the slow ones {slow} ms"
 
 
-def _xla_sweep() -> str:
-    function = contenders.xla(WORKLOADS["unet"].build(), [], mixed=True)
-    times = [timing.milliseconds(function, tensors) for tensors in _sweep()[: _XLA_REQUESTS + 1]][1:]
+def _xla_sweep(name: str) -> str:
+    function = contenders.xla(WORKLOADS[name].build(), [], mixed=True)
+    times = [timing.milliseconds(function, tensors) for tensors in _sweep(name)[: _XLA_REQUESTS + 1]][1:]
     return f"{np.mean(times):.0f} ms a new shape, so {np.mean(times) * _REQUESTS / 1e3:.0f} s in total"
 
 
@@ -114,16 +130,17 @@ def main() -> None:
         steps: list[tuple[Any, ...]] = [
             ("ResNet-50, cold cache:", _first_answer, folder),
             ("ResNet-50, warm cache:", _first_answer, folder, True),
-            (f"U-Net, {_REQUESTS} shapes, cold cache:", _our_sweep, folder),
-            (f"U-Net, {_REQUESTS} shapes, warm cache:", _our_sweep, folder),
-            ("Overhead:", _call_cost, folder),
-            (f"U-Net under XLA, {_XLA_REQUESTS} shapes:", _xla_sweep),
+            ("A call", _call_cost, folder),
         ]
+        for name in _SWEPT:
+            title = f"{name}, {_REQUESTS} shapes"
+            steps += [(f"{title}, {state} cache:", _our_sweep, folder, name) for state in ("cold", "warm")]
+        steps += [(f"{name} under XLA, {_XLA_REQUESTS} shapes:", _xla_sweep, name) for name in _SWEPT]
         # Each step has a fresh process. All import at once, and then they take turns.
         pools = [ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for _ in steps]
         started = [pool.submit(int) for pool in pools]
-        with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(_prepare, ("resnet50", "unet"), (folder, folder)))
+        with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(functools.partial(_prepare, folder=folder), ("resnet50", *_SWEPT)))
         wait(started)
         for pool, (title, *job) in zip(pools, steps, strict=True):
             with pool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import ctypes
 import gc
 import os
 import subprocess
@@ -73,6 +74,7 @@ def free_bytes() -> tuple[int, int]:
 
 def memory() -> str:
     tftrt_dyn.wait_until_idle()
+    ctypes.CDLL(None).malloc_trim(0)  # Or the figure would follow what malloc keeps of freed memory.
     host = f"host {int(Path('/proc/self/statm').read_text().split()[1]) * os.sysconf('SC_PAGE_SIZE') / 2**20:.1f} MiB"
     if not cuda.device_count():
         return host
@@ -116,8 +118,8 @@ def threads(path: str, calls: int, deadline: float) -> int:
             tftrt_dyn.wait_until_idle()
         print(f"threads: after warm-up: {memory()}")
         made, started = 0, time.perf_counter()
-        for _ in range(2):
-            results = phase(calls // 2)
+        for _ in range(4):
+            results = phase(calls // 4)
             made, wrong = made + len(results), wrong + results.count(False)
             print(f"threads: after {made} calls ({time.perf_counter() - started:.1f} s): {memory()}")
     print(f"threads: {THREADS} threads, {wrong} wrong answers; with the warm-up, {counters()}")
@@ -136,7 +138,7 @@ def loads(path: str, count: int, deadline: float) -> int:
         del model
         gc.collect()
         is_late = time.monotonic() > deadline
-        if number in (0, count // 2, count) or is_late:
+        if number in range(0, count + 1, max(count // 4, 1)) or is_late:
             print(f"loads: {number} after warm-up, {len(tftrt_dyn.stats())} engines left: {memory()}")
         if is_late:
             break

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any
 
+from benchmarks.timeline import ENGINE, STEPS
 from benchmarks.workloads import WORKLOADS
 
 Times = dict[tuple[str, int], dict[str, float]]
@@ -40,6 +41,7 @@ def row_title(model: str, batch: int) -> str:
 
 def markdown_tables(results: Sequence[Mapping[str, Any]]) -> str:
     parts = [f"{title}\n\n{_table(best_times(results, column))}" for column, title in _COLUMNS.items()]
+    parts.append(f"Where our FP16 call from host tensors spends its time, ms:\n\n{_timelines(results)}")
     errors: dict[str, float] = {}
     for result in (each for each in results if "error" in each):
         errors[result["contender"]] = max(result["error"], errors.get(result["contender"], 0))
@@ -59,7 +61,6 @@ def _table(times: Times) -> str:
         for peer in peers
     }
     lines = [["Model, batch", *(TITLES[name] for name in names), *(f"× {TITLES[peer]}" for peer in peers)]]
-    lines.append(["---"] + ["--:"] * (len(lines[0]) - 1))
     for key, row in times.items():
         cells = [row.get(name) for name in names] + [gains[peer].get(key) for peer in peers]
         lines.append([row_title(*key), *("" if cell is None else f"{cell:.2f}" for cell in cells)])
@@ -69,4 +70,17 @@ def _table(times: Times) -> str:
         ]
         if any(groups):
             lines.append([title, *[""] * len(names), *(f"**{geometric_mean(x):.2f}**" if x else "" for x in groups)])
-    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+    return _markdown(lines)
+
+
+def _timelines(results: Sequence[Mapping[str, Any]]) -> str:
+    lines = [["Model, batch", *STEPS, ENGINE]]
+    for result in (each for each in results if "timeline" in each):
+        cells = [f"{result['timeline'][step]:.2f}" if step in result["timeline"] else "" for step in lines[0][1:]]
+        lines.append([row_title(result["model"], result["batch"]), *cells])
+    return _markdown(lines)
+
+
+def _markdown(lines: Sequence[Sequence[str]]) -> str:
+    rule = ["---"] + ["--:"] * (len(lines[0]) - 1)
+    return "\n".join("| " + " | ".join(line) + " |" for line in [lines[0], rule, *lines[1:]])
