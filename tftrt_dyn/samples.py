@@ -202,3 +202,10 @@ def _read_range(name: str, given: Any, spec: Spec) -> Range:
             "shape, and one number for each of its elements."
         )
     return given
+
+
+def made_up(dtype: np.dtype, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+    """Floats in [0, 1), and any bytes. Other integers are 0 or 1, which suits most indices and masks."""
+    if dtype.kind in "iub":
+        return rng.integers(0, 256 if dtype == np.uint8 else 2, shape, np.uint8).astype(dtype, copy=False)
+    return rng.random(shape, np.float32).astype(dtype, copy=False)

@@ -16,7 +16,7 @@ from tftrt_dyn.errors import ConversionError
 from tftrt_dyn.graph.ir import Spec
 from tftrt_dyn.graph.saved_model import SavedModel
 from tftrt_dyn.options import Range, ValueRange
-from tftrt_dyn.samples import MOST_SAMPLE_BYTES, Feed, declared_inputs, read_ranges, read_samples
+from tftrt_dyn.samples import MOST_SAMPLE_BYTES, Feed, declared_inputs, made_up, read_ranges, read_samples
 
 
 def feeds_for(model: SavedModel, values: flags.FlagValues, corners: Sequence[str]) -> dict[str, list[Feed]]:
@@ -32,7 +32,7 @@ def feeds_for(model: SavedModel, values: flags.FlagValues, corners: Sequence[str
         try:
             for profile in ranges[key] or ([] if feeds[key] else [{}]):
                 distinct = {str([getattr(each, corner) for each in profile.values()]): corner for corner in corners}
-                feeds[key] += [_made_up(inputs, profile, corner, rng) for corner in distinct.values()]
+                feeds[key] += [_feed(inputs, profile, corner, rng) for corner in distinct.values()]
         except ConversionError as error:
             problems.append(f"No inputs for the signature {key!r}: {error}")
     if not any(feeds.values()) or (problems and values.signatures):
@@ -40,7 +40,7 @@ def feeds_for(model: SavedModel, values: flags.FlagValues, corners: Sequence[str
     return feeds
 
 
-def _made_up(inputs: Mapping[str, Spec], profile: Mapping[str, Range], corner: str, rng: np.random.Generator) -> Feed:
+def _feed(inputs: Mapping[str, Spec], profile: Mapping[str, Range], corner: str, rng: np.random.Generator) -> Feed:
     feed = {}
     for name, spec in inputs.items():
         if spec.dtype == tf.string:
@@ -55,9 +55,7 @@ def _made_up(inputs: Mapping[str, Spec], profile: Mapping[str, Range], corner: s
             raise ConversionError(
                 f"{written({name: numbers})} is over {MOST_SAMPLE_BYTES >> 30} GiB. Pass a smaller one."
             )
-        elif spec.dtype.is_integer or spec.dtype.is_bool:  # 0 and 1 suit most indices and masks.
-            array = rng.integers(0, 256 if spec.dtype == tf.uint8 else 2, numbers, np.uint8)
         else:
-            array = rng.random(numbers, np.float32)
+            array = made_up(np.dtype(spec.dtype.as_numpy_dtype), numbers, rng)
         feed[name] = np.asarray(array, spec.dtype.as_numpy_dtype)
     return feed

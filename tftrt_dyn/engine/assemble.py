@@ -15,6 +15,7 @@ from tftrt_dyn.errors import NodeRefused, Unsupported
 from tftrt_dyn.graph.fusions import fuse
 from tftrt_dyn.graph.ir import Graph, Ref, Spec
 from tftrt_dyn.network import Network, Value, dims, float32
+from tftrt_dyn.network.dataflow import kind_of
 from tftrt_dyn.network.lowering import numpy_dtype
 
 
@@ -60,9 +61,8 @@ class Assembly:
 
     @property
     def has_control_flow(self) -> bool:
-        kind = self.net.trt.ILayer.type.fget
         layers = map(self.definition.get_layer, range(self.definition.num_layers))
-        return any(kind(layer).name in ("TRIP_LIMIT", "CONDITION") for layer in layers)
+        return any(kind_of(layer) in ("TRIP_LIMIT", "CONDITION") for layer in layers)
 
     @property
     def has_sizes_from_data(self) -> bool:

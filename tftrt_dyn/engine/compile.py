@@ -25,6 +25,7 @@ from tftrt_dyn.graph.segment import Segment, head_of
 from tftrt_dyn.options import TOLERANCES, Options
 from tftrt_dyn.runtime import cuda
 from tftrt_dyn.runtime.gpu import Records
+from tftrt_dyn.samples import made_up
 
 _MOST_FAULTS = 16  # After this many, a failing segment stays in TensorFlow whole.
 _MOST_SEEN_BYTES = 2 << 30
@@ -218,17 +219,13 @@ def _spread(seen: Sequence[Arrays]) -> list[Arrays]:
 
 
 def _synthetic(engine: BuiltEngine) -> list[Arrays]:
-    """Seeded inputs in each profile's preferred shapes. Integers are 0 or 1, which suits most indices and masks."""
+    """Seeded inputs in each profile's preferred shapes."""
     rng = np.random.default_rng(0)
     feeds: list[Arrays] = []
     for plan in engine.entry.plans:
         for profile in plan.profiles:
-            feed = []
-            for allowed, dtype in zip(profile.shapes, map(np.dtype, engine.entry.input_dtypes), strict=True):
-                if dtype.kind in "iub":
-                    feed.append(rng.integers(0, 256 if dtype == np.uint8 else 2, allowed.opt).astype(dtype))
-                else:
-                    feed.append(rng.random(allowed.opt, np.float32).astype(dtype))
+            pairs = zip(engine.entry.input_dtypes, profile.shapes, strict=True)
+            feed = [made_up(np.dtype(dtype), allowed.opt, rng) for dtype, allowed in pairs]
             for index, values in zip(plan.shape_inputs, profile.values, strict=True):
                 feed[index] = np.array(values.opt, feed[index].dtype).reshape(feed[index].shape)
             feeds.append(feed)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -12,6 +11,7 @@ import numpy as np
 from tftrt_dyn.engine.magnitudes import Magnitudes
 from tftrt_dyn.engine.reduce import precision_of
 from tftrt_dyn.graph.evaluate import evaluate
+from tftrt_dyn.graph.fusions.heads import is_dense
 from tftrt_dyn.graph.ir import Graph, Node, Ref
 from tftrt_dyn.network.registry import Precision
 
@@ -19,7 +19,6 @@ _MATRIX_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _SMALLEST_STEP = 2**-14  # Steps are float16.
 _USUAL_SHARE, _MOVED_SHARE, _MOST_HALVINGS = 0.9, 0.85, 8
-_DENSE_EQUATION = re.compile(r"([\w.]*)(\w),\2(\w+)->\1\3")
 
 
 class Grid(NamedTuple):
@@ -74,8 +73,7 @@ def _calibrated(node: Node, data: Ref, magnitudes: Magnitudes) -> Grid:
 
 def _sums_only_the_last_axis(node: Node) -> bool:
     if node.op == "Einsum":
-        labels = _DENSE_EQUATION.fullmatch(node["equation"])
-        return bool(labels and len(set(used := "".join(labels.groups()).replace(".", ""))) == len(used))
+        return is_dense(node["equation"])
     return node.op in _MATRIX_PRODUCTS and not (node.get("transpose_a") or node.get("adj_x"))
 
 

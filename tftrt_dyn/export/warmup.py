@@ -20,7 +20,7 @@ from tftrt_dyn.graph.saved_model import SavedModel, summary
 from tftrt_dyn.graph.units import Unit
 from tftrt_dyn.options import Range, ValueRange
 from tftrt_dyn.report import Report
-from tftrt_dyn.samples import Feed, Signatures, read_samples
+from tftrt_dyn.samples import Feed, Signatures, made_up, read_samples
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -145,7 +145,7 @@ def _feeds(
             if name in values:
                 feed[name] = np.array(values[name], dtype.as_numpy_dtype).reshape(shapes[name])
             elif dtype.is_floating:
-                feed[name] = np.array(rng.random(shapes[name], np.float32), dtype.as_numpy_dtype)
+                feed[name] = made_up(np.dtype(dtype.as_numpy_dtype), shapes[name], rng)
             else:
                 feed[name] = np.full(shapes[name], b"" if dtype == tf.string else whole, dtype.as_numpy_dtype)
         yield feed

@@ -6,6 +6,7 @@ import math
 from collections.abc import Container, Iterator
 from typing import Any
 
+from tftrt_dyn.engine import backend
 from tftrt_dyn.network.dims import Atom, Dim, Sym, bounds
 
 
@@ -37,6 +38,11 @@ def slope_of(dim: Dim, variable: Dim) -> int | None:
     return None if atom in atoms_of(dim - slope * variable) else slope
 
 
+def kind_of(layer: Any) -> str:
+    """A layer's type. Some layers, such as activations, hide it behind a `type` of their own."""
+    return backend.get().trt.ILayer.type.fget(layer).name
+
+
 def inputs_of(layer: Any) -> list[str | None]:
     tensors = (layer.get_input(index) for index in range(layer.num_inputs))
     return [tensor and tensor.name for tensor in tensors]
@@ -45,8 +51,8 @@ def inputs_of(layer: Any) -> list[str | None]:
 class Dataflow:
     """Follows a definition as it grows."""
 
-    def __init__(self, trt: Any, definition: Any) -> None:
-        self._trt, self._definition = trt, definition
+    def __init__(self, definition: Any) -> None:
+        self._definition = definition
         self._producers: dict[str, Any] = {}
         self._indexed = 0
 
@@ -68,7 +74,7 @@ class Dataflow:
             layer = self._producers.get(name)
             if layer is None if sources is None else name in sources:
                 return True
-            if layer is not None and self._trt.ILayer.type.fget(layer).name not in barriers:
+            if layer is not None and kind_of(layer) not in barriers:
                 fresh = {source for source in inputs_of(layer) if source} - seen
                 seen |= fresh
                 pending += fresh

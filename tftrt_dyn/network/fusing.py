@@ -13,6 +13,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from tftrt_dyn.network.dataflow import kind_of
+
 _POINTWISE = ("ELEMENTWISE", "UNARY", "ACTIVATION", "CAST", "SELECT", "IDENTITY")
 _MOVES_ITS_FIRST, _MOVES_ALL = ("SHUFFLE", "SLICE"), ("GATHER", "CONCATENATION")
 ALWAYS_UNROLLED, _LONGEST_UNROLLED = (2, 3, 4), 6  # A reduction over so few elements becomes slices, or may.
@@ -83,7 +85,7 @@ class Fusing:
     def _study(self) -> None:
         for index in range(self._studied, self._definition.num_layers):
             layer = self._definition.get_layer(index)
-            kind = self._trt.ILayer.type.fget(layer).name
+            kind = kind_of(layer)
             if (inputs := self._fused_inputs(layer)) or kind == "CONSTANT":
                 output = layer.get_output(0)
                 recipe = kind, tuple(output.shape), *(self._of(x).bit for x in inputs)
@@ -129,7 +131,7 @@ class Fusing:
         return {at: other == "SHUFFLE" for at, (other, theirs) in self._moves.items() if theirs & sources and at != bit}
 
     def _fused_inputs(self, layer: Any) -> list[Any]:
-        kind = self._trt.ILayer.type.fget(layer).name
+        kind = kind_of(layer)
         if kind in _MOVES_ITS_FIRST and layer.get_output(0).name in self.settled:
             return []
         if kind in ("REDUCE", "SOFTMAX"):

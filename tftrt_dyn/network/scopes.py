@@ -47,7 +47,7 @@ class Scopes(Reduction):
 
     def restart(self) -> None:
         super().restart()
-        self._dataflow = Dataflow(self.trt, self.definition)
+        self._dataflow = Dataflow(self.definition)
 
     @property
     def in_body(self) -> bool:

@@ -19,12 +19,12 @@ from tftrt_dyn.errors import Fallback
 from tftrt_dyn.graph.ir import Graph
 from tftrt_dyn.graph.parse import library_of, parse_function
 from tftrt_dyn.graph.simplify import simplify
+from tftrt_dyn.network.dataflow import inputs_of, kind_of
 from tftrt_dyn.options import Options
 from tftrt_dyn.runtime import cuda
 from tftrt_dyn.runtime.extra import close
 from tftrt_dyn.runtime.router import Executor
 from tftrt_dyn.testing.executor import ReferenceExecutor
-from tftrt_dyn.testing.reference import inputs_of
 
 _GPU = "the GPU"
 
@@ -40,7 +40,7 @@ class Checked:
         """The first network's live layers of one TensorRT LayerType, such as "SLICE"."""
         assert self.engine
         reference = ReferenceExecutor(self.engine.entry, self.engine.assemblies[0]).reference
-        return [layer for layer in reference.layers if reference.kind(layer) == kind]
+        return [layer for layer in reference.layers if kind_of(layer) == kind]
 
     def takes_shape_tensor(self, kind: str) -> bool:
         """Whether a RESIZE, SLICE or SHUFFLE layer gets dims from a tensor, and not as static numbers."""

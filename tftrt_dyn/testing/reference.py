@@ -9,7 +9,7 @@ import numpy as np
 
 from tftrt_dyn.engine.backend import NUMPY_DTYPES
 from tftrt_dyn.network import Network, dtypes
-from tftrt_dyn.network.dataflow import inputs_of
+from tftrt_dyn.network.dataflow import inputs_of, kind_of
 from tftrt_dyn.testing.layers import LAYERS
 from tftrt_dyn.testing.program import BOUNDARIES, Layer, Program, Wiring
 
@@ -26,7 +26,7 @@ class Reference:
         layers = []
         for index in range(definition.num_layers):
             layer = definition.get_layer(index)
-            kind = self.kind(layer)
+            kind = kind_of(layer)
             if kind in LAYERS or kind in BOUNDARIES:
                 layer.__class__ = getattr(net.trt, BOUNDARIES.get(kind) or LAYERS[kind].interface)
             outputs = [layer.get_output(port).name for port in range(layer.num_outputs)]
@@ -35,28 +35,24 @@ class Reference:
         self._program = Program(Wiring(layers, self._evaluate), inputs, self._outputs)
         self.layers = [layer.trt for layer in self._program.layers]
 
-    def kind(self, layer: Any) -> str:
-        """The layer's type. Activation and pooling layers hide it behind a `type` of their own."""
-        return self._net.trt.ILayer.type.fget(layer).name
-
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return dict(zip(self._outputs, self._program.run(inputs), strict=True))
 
     def _evaluate(self, layer: Any, inputs: list[np.ndarray | None]) -> dict[str, np.ndarray]:
         with np.errstate(all="ignore"):
-            if self.kind(layer) == "CONSTANT":
+            if kind_of(layer) == "CONSTANT":
                 results: Any = self._net.weights[layer.name]
             else:
                 if layer.name in self._net.weights:  # A kernel that was given as weights.
                     inputs = [inputs[0], self._net.weights[layer.name]]
                 # Layers compute in float32 and round their results, as TensorRT's kernels do.
                 wide = [x.astype(np.float32) if x is not None and x.dtype in dtypes.FLOATS[1:] else x for x in inputs]
-                results = LAYERS[self.kind(layer)].evaluate(layer, *wide)
+                results = LAYERS[kind_of(layer)].evaluate(layer, *wide)
             outputs = {}
             for port, result in enumerate(results if isinstance(results, tuple) else (results,)):
                 tensor = layer.get_output(port)
                 outputs[tensor.name] = np.asarray(result).astype(NUMPY_DTYPES[tensor.dtype.name], copy=False)
                 declared, shape = tuple(tensor.shape), outputs[tensor.name].shape
                 if len(shape) != len(declared) or any(a not in (-1, b) for a, b in zip(declared, shape, strict=True)):
-                    raise ValueError(f"{self.kind(layer)} gives the shape {shape} where TensorRT declares {declared}")
+                    raise ValueError(f"{kind_of(layer)} gives the shape {shape} where TensorRT declares {declared}")
         return outputs

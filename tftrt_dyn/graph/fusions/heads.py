@@ -12,7 +12,13 @@ from tftrt_dyn.graph.fusions.matching import All, helper_name, matches, replace_
 from tftrt_dyn.graph.ir import Graph, Node, Ref, Spec, constant, make_node
 
 SPLIT_LAST_AXIS = ops.FUSED_PREFIX + "SplitLastAxis"
-_PROJECTION = re.compile(r"(\w+)(\w),\2(\w{2,})->\1\3")
+_DENSE_EQUATION = re.compile(r"([\w.]*)(\w),\2(\w+)->\1\3")
+
+
+def is_dense(equation: str) -> bool:
+    """Whether an Einsum sums the last axis of its first operand against the first of its second, and no other."""
+    labels = _DENSE_EQUATION.fullmatch(equation)
+    return bool(labels and len(set(used := "".join(labels.groups()).replace(".", ""))) == len(used))
 
 
 def fuse_head_projections(graph: Graph) -> None:
@@ -20,8 +26,8 @@ def fuse_head_projections(graph: Graph) -> None:
         for found in matches(graph, Ref(root.name), ("Add", All(("Einsum", "x", "weights"), "product"), "bias")):
             equation = graph.nodes[found["product"].node]["equation"]
             weights, bias, dtype = graph.value(found["weights"]), graph.value(found["bias"]), root.outputs[0].dtype
-            labels = _PROJECTION.fullmatch(equation)
-            if not labels or len(set(used := "".join(labels.groups()))) < len(used) or weights is None:
+            has_rows = "." not in equation and equation.find(",") > 1
+            if not is_dense(equation) or not has_rows or weights is None or weights.ndim < 3:
                 continue
             if bias is not None and bias.shape == weights.shape[1:] and dtype.is_floating:
                 flat = weights.reshape(len(weights), bias.size), np.ravel(bias)
