@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tests.converters.data import integers, mixes_batch, normal
+from tftrt_dyn.network.dataflow import kind_of
 from tftrt_dyn.testing import check_converter
 
 # Far below zero, so that padding shows if it takes part.
@@ -111,10 +112,10 @@ def test_an_average_of_large_float16_numbers_does_not_overflow():
 def test_pools_in_a_row_get_kernels_of_their_own(mode):
     def function(x):
         for _ in range(3):
-            x = tf.nn.max_pool2d(x, 5, 1, "SAME")
+            x = tf.nn.max_pool2d(x, 3, 1, "SAME")
         return x
 
-    assert len(check_converter(function, IMAGES, mode).layers("SCATTER")) == 5
+    assert len(check_converter(function, IMAGES, mode).layers("SCATTER")) == 2
 
 
 def test_reductions_of_a_pool(mode):
@@ -125,5 +126,9 @@ def test_reductions_of_a_pool(mode):
     check_converter(function, IMAGES, mode)
 
 
-def test_no_layer_is_one_that_compiles_for_each_shape():
-    assert not check_converter(lambda x: tf.nn.max_pool2d(x, 3, 2, "SAME"), IMAGES).layers("POOLING")
+@pytest.mark.parametrize(("size", "layers"), [(3, 0), (5, 1)])
+def test_only_a_large_window_takes_the_layer_that_compiles_for_each_shape(size, layers):
+    checked = check_converter(lambda x: tf.nn.max_pool2d(x, size, 2, "SAME"), IMAGES)
+    assert len(checked.layers("POOLING")) == layers == checked.engine.can_be_bucketed
+    [bucketed] = checked.engine.with_buckets().reference_executors()
+    assert "POOLING" not in map(kind_of, bucketed.reference.layers)
