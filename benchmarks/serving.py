@@ -51,10 +51,6 @@ def _call_cost(folder: str) -> str:
     def small(x: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"y": tf.tanh(x * 2.0 + 1.0)}
 
-    def one_op(x: tf.Tensor, device: str) -> dict[str, tf.Tensor]:
-        with tf.device(f"/{device}:0"):
-            return {"y": tf.tanh(x)}
-
     def save(name: str, function: Any) -> str:
         traced = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec([None, 8], name="x"))
         tf.saved_model.save(tf.Module(), f"{folder}/{name}", traced)
@@ -63,13 +59,14 @@ def _call_cost(folder: str) -> str:
     feed = {"x": np.ones((1, 8), np.float32)}
     tftrt_dyn.convert(save("small", small), f"{folder}/small_trt", samples=[feed])
     ours = contenders.signature(f"{folder}/small_trt")
+    bare = contenders.signature(save("bare", lambda x: {"y": tf.tanh(x)}))
     lines = []
     for device in ("CPU", "GPU"):
-        bare = contenders.signature(save(device, functools.partial(one_op, device=device)))
         tensors = timing.placed(feed, f"/{device}:0")
-        for function in (ours, bare):
-            timing.warm_up(function, [tensors])
-        times = [[1e3 * timing.milliseconds(function, tensors) for function in (ours, bare)] for _ in range(1000)]
+        with tf.device(f"/{device}:0"):  # Or TensorFlow would copy a host tensor to the GPU, and its result back.
+            for function in (ours, bare):
+                timing.warm_up(function, [tensors])
+            times = [[1e3 * timing.milliseconds(function, tensors) for function in (ours, bare)] for _ in range(1000)]
         lines.append(
             "from the {}: {:.0f} us, and one TensorFlow op there {:.0f} us".format(device, *np.median(times, 0))
         )

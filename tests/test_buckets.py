@@ -83,7 +83,7 @@ def test_one_that_disagrees_is_left_out(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("function", [network, with_a_loop])
-def test_a_shape_gets_the_same_answers_before_and_after_it_is_recorded(function, tmp_path):
+def test_a_shape_gets_the_same_answers_before_and_after_it_is_recorded(function, tmp_path, caplog):
     notes, files = convert(function, tmp_path)
     assert not notes and len(files) == 1
     model = tf.saved_model.load(str(tmp_path / "trt"))
@@ -101,3 +101,4 @@ def test_a_shape_gets_the_same_answers_before_and_after_it_is_recorded(function,
                 tftrt_dyn.wait_until_idle()
     [record] = stats_of(tmp_path / "trt")
     assert (record.engine_calls, record.fallbacks) == (5 * len(cases), {})
+    assert "background work failed" not in caplog.text

@@ -52,22 +52,9 @@ class GpuExecutor:
         with self._on_device:
             if self._is_cold and self._warming.acquire(blocking=False):
                 self._is_cold = False
-                self._warm_up(call, profile, values)
-            parts, lanes, give_back = self._take(call, profile, values)
-            running = list(zip(lanes, parts, strict=True))
-            try:
-                for lane, part in running:
-                    lane.stage(part, values)
-                for lane, part in running:
-                    lane.start(part, values)
-                for lane, part in running:
-                    lane.finish(part)
-            except BaseException:
-                for lane in lanes:
-                    lane.drain()
-                raise
-            finally:
-                give_back(lanes)
+                self._run_first(call, profile, values)
+            else:
+                self._run(call, profile, values)
 
     def compile(self) -> None:
         """Compile the kernels that take any shape, before a call has to wait for them."""
@@ -84,6 +71,23 @@ class GpuExecutor:
                 while self._general:
                     self._general.popitem()[1].close()
                 self._for_any_shape = None
+
+    def _run(self, call: Call, profile: int, values: tuple[Shape, ...]) -> None:
+        parts, lanes, give_back = self._take(call, profile, values)
+        running = list(zip(lanes, parts, strict=True))
+        try:
+            for lane, part in running:
+                lane.stage(part, values)
+            for lane, part in running:
+                lane.start(part, values)
+            for lane, part in running:
+                lane.finish(part)
+        except BaseException:
+            for lane in lanes:
+                lane.drain()
+            raise
+        finally:
+            give_back(lanes)
 
     def _parts(
         self, call: Call, profile: int, values: tuple[Shape, ...], stream: int | None
@@ -118,8 +122,8 @@ class GpuExecutor:
             if count > 0 and self._recordings.has_room(traffic, count):
                 self._recordings.add(traffic, part, count, wait)
 
-    def _warm_up(self, first: Call, profile: int, values: tuple[Shape, ...]) -> None:
-        """Record the sample shapes: now if the first call has one of them, and the others in the background."""
+    def _run_first(self, first: Call, profile: int, values: tuple[Shape, ...]) -> None:
+        """Also record the sample shapes: that of this call before it, and the others after it in the background."""
 
         def record(example: Call, wait: bool) -> None:
             self._record(*self._parts(example, profile, values, first.stream), wait)
@@ -127,8 +131,11 @@ class GpuExecutor:
         samples = [tuple(map(tuple, each)) for each in self._entry.sample_shapes]
         if first.shapes in samples:
             record(memory.snapshot(first, self._entry), wait=True)
-        # Zeros could keep a loop running for ever, and say nothing of shape inputs.
-        for shapes in () if self._plan.has_control_flow or values else samples:
-            if shapes != first.shapes and self._plan.profiles[profile].covers(shapes, ()):
-                record(memory.zeros(shapes, self._entry), wait=False)
-        background.submit(self.compile)
+        try:
+            self._run(first, profile, values)
+        finally:
+            # Zeros could keep a loop running for ever, and say nothing of shape inputs.
+            for shapes in () if self._plan.has_control_flow or values else samples:
+                if shapes != first.shapes and self._plan.profiles[profile].covers(shapes, ()):
+                    record(memory.zeros(shapes, self._entry), wait=False)
+            background.submit(self.compile)

@@ -128,7 +128,8 @@ class Recordings:
                     else:
                         traffic.ordered, traffic.misses = traffic.ordered - 1, -_CALLS_AFTER_A_FAILURE
             if lane and self._loaded:
-                self._loaded.save_specialised_kernels()
+                with OnDevice(self._loaded.device):
+                    self._loaded.save_specialised_kernels()
 
     def _recorded(self, traffic: Traffic, example: Call) -> Lane:
         assert self._loaded
