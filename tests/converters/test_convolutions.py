@@ -46,7 +46,8 @@ def test_a_stack_has_one_transposition_at_each_end(mode):
         x = tf.image.resize(tf.nn.max_pool2d(x, 2, 2, "SAME"), [4, 4])
         return tf.nn.conv2d(x, kernel(1, 1, 8, 2), 1, "VALID")
 
-    assert len(check_converter(function, IMAGES, mode).layers("SHUFFLE")) == 2
+    orders = [list(layer.first_transpose)[:4] for layer in check_converter(function, IMAGES, mode).layers("SHUFFLE")]
+    assert sum(order != [0, 1, 2, 3] for order in orders) == 2
 
 
 def test_groups_and_depthwise(mode):

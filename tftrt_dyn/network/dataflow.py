@@ -9,6 +9,8 @@ from typing import Any
 from tftrt_dyn.engine import backend
 from tftrt_dyn.network.dims import Atom, Dim, Sym, bounds
 
+POINTWISE = ("ELEMENTWISE", "UNARY", "ACTIVATION", "CAST", "SELECT", "IDENTITY")
+
 
 def atoms_of(dim: Dim) -> Iterator[Atom]:
     """The tensor sizes and elements from which a dim is computed."""

@@ -13,6 +13,7 @@ from tftrt_dyn.graph.evaluate import LARGEST_FOLDED_GROWTH
 from tftrt_dyn.network import dims, dtypes
 from tftrt_dyn.network.dims import Dim, Sym
 from tftrt_dyn.network.dtypes import boolean, float32, int32, int64
+from tftrt_dyn.network.epilogues import Epilogues
 from tftrt_dyn.network.layout import Layout, agreed, followed, is_small
 from tftrt_dyn.network.value import Operand, Value
 
@@ -60,6 +61,10 @@ def _worth_folding(operands: Sequence[Value], shape: Sequence[Any]) -> bool:
 
 
 class Elementwise(Layout):
+    def restart(self) -> None:
+        super().restart()
+        self._epilogues = Epilogues(self.definition)
+
     def cast(self, x: Value, dtype: Any) -> Value:
         dtype = dtypes.stored(dtype)
         if dtype not in (*dtypes.FLOATS, *dtypes.INTEGERS, boolean):
@@ -133,7 +138,13 @@ class Elementwise(Layout):
 
     def _zip(self, values: Sequence[Value], rank: int, add_layer: Callable[..., Any]) -> Value:
         stored, order = self.stored_alike([self.with_rank(x, rank) for x in values])
-        return self.transpose(self.emit(add_layer(*map(self.tensor, stored)), self.broadcast_shape(stored)), order)
+        computed = [self.tensor(x) for x in stored if x.array is None]
+        # Under another rank the layer gets a kernel of its own.
+        is_apart = len(computed) > 1 and self._epilogues.would_race(computed)
+        if is_apart:
+            stored = [self.expand_dims(x, -1) for x in stored]
+        result = self.emit(add_layer(*map(self.tensor, stored)), self.broadcast_shape(stored))
+        return self.transpose(self.squeeze(result, [-1]) if is_apart else result, order)
 
     def operands(self, a: Operand, b: Operand) -> tuple[Value, Value]:
         """Two values of one dtype, which a plain number, dim or array takes from the other."""

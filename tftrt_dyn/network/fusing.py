@@ -13,9 +13,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tftrt_dyn.network.dataflow import kind_of
+from tftrt_dyn.network.dataflow import POINTWISE, kind_of
 
-_POINTWISE = ("ELEMENTWISE", "UNARY", "ACTIVATION", "CAST", "SELECT", "IDENTITY")
 _MOVES_ITS_FIRST, _MOVES_ALL = ("SHUFFLE", "SLICE"), ("GATHER", "CONCATENATION")
 ALWAYS_UNROLLED, _LONGEST_UNROLLED = (2, 3, 4), 6  # A reduction over so few elements becomes slices, or may.
 
@@ -104,8 +103,8 @@ class Fusing:
         in_place, broadcast, moved, shuffled, mixer = bit, 0, 0, 0, None
         for x in inputs:
             reads = self._of(x)
-            moved |= reads.moved | (reads.in_place | reads.broadcast) * (kind not in _POINTWISE)
-            if kind in (*_POINTWISE, "SOFTMAX"):
+            moved |= reads.moved | (reads.in_place | reads.broadcast) * (kind not in POINTWISE)
+            if kind in (*POINTWISE, "SOFTMAX"):
                 is_same = tuple(x.shape) == shape
                 in_place |= reads.in_place * is_same
                 broadcast |= reads.broadcast | reads.in_place * (not is_same)
@@ -117,7 +116,7 @@ class Fusing:
             mixer = mixer or reads.mixer
         rivals = _union(self._of(x).rivals for x in inputs)
         twins = _union(self._of(x).twins for x in inputs)
-        if kind not in _POINTWISE and inputs:
+        if kind not in POINTWISE and inputs:
             for other, is_shuffle in self._note_move(bit, kind, map(self._of, inputs)).items():
                 twins, rivals = (twins | other, rivals) if is_shuffle and kind == "SHUFFLE" else (twins, rivals | other)
             rivals |= twins & moved * (kind != "SHUFFLE")
@@ -138,5 +137,5 @@ class Fusing:
             layer.__class__ = self._trt.IReduceLayer if kind == "REDUCE" else self._trt.ISoftMaxLayer
             x = layer.get_input(0)
             return [x] * _may_be_unrolled(size for axis, size in enumerate(x.shape) if layer.axes >> axis & 1)
-        count = 1 if kind in _MOVES_ITS_FIRST else layer.num_inputs * (kind in (*_POINTWISE, *_MOVES_ALL))
+        count = 1 if kind in _MOVES_ITS_FIRST else layer.num_inputs * (kind in (*POINTWISE, *_MOVES_ALL))
         return [layer.get_input(index) for index in range(count)]
