@@ -15,8 +15,8 @@ EXAMPLE = SimpleNamespace(shapes=((1,),))
 
 
 class FakeLane:
-    size = slow_shapes = 0
-    is_closed = False
+    size = 0
+    is_closed = is_worn = False
 
     def __init__(self, plan=None, *_, **__):
         self._plan = plan
@@ -36,7 +36,7 @@ def make_recordings(monkeypatch):
 
     def make(failure=None, needs_graph=True):
         plan = SimpleNamespace(best_profile=lambda shapes, profile: profile)
-        loaded = SimpleNamespace(plan=plan, failure=failure, device=0, save_specialised_kernels=lambda: None)
+        loaded = SimpleNamespace(plan=plan, failure=failure, device=0)
         made = recordings.Recordings(loaded, True, needs_graph)
         return made, made.traffic(EXAMPLE.shapes, (), 0, None)
 
@@ -110,7 +110,7 @@ def test_general_lanes_are_few():
 def test_a_general_lane_that_holds_many_shapes_is_dropped():
     pool = general.GeneralLanes(FakeLane)
     lane = pool.take()
-    lane.slow_shapes = general.MOST_SLOW_SHAPES
+    lane.is_worn = True
     pool.give_back([lane])
     tftrt_dyn.wait_until_idle()
     assert lane.is_closed and pool.take() is not lane

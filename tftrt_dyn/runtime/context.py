@@ -15,13 +15,12 @@ from tftrt_dyn.engine.manifest import input_name
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.runtime.call import Shape
 from tftrt_dyn.runtime.cuda import Buffer, aligned, check
+from tftrt_dyn.runtime.kernel_caches import give_up
 
 if TYPE_CHECKING:
     from tftrt_dyn.runtime.loaded_plan import LoadedPlan
 
 
-# What a first run with some shapes takes at least if TensorRT prepares its heavy layers, and if it compiles kernels.
-_PREPARING_SECONDS, _COMPILING_SECONDS = 0.015, 0.12
 _MOST_SHAPES = 4096
 
 
@@ -45,10 +44,9 @@ class Binding(NamedTuple):
 
 class Context:
     def __init__(self, plan: LoadedPlan, profile: int, stream: int, specialise: bool) -> None:
-        self._plan, self._profile, self._specialises = plan, profile, specialise
-        self._trt, self._config, self._kernels = plan.create_context(profile, stream, specialise)
+        self._plan, self._specialises = plan, specialise
+        self._trt, self._config, self.kernels = plan.create_context(profile, stream, specialise)
         self._met: set[object] = set()
-        self.slow_shapes = 0  # How many shapes TensorRT has prepared for. It keeps megabytes for each.
         self._bound: object = None
         self._binding = Binding([], [], 0, 0, 0)
         self._shape_values: dict[int, np.ndarray] = {}
@@ -126,9 +124,7 @@ class Context:
         if len(self._met) >= _MOST_SHAPES:
             self._met.clear()
         self._met.add(self._bound)
-        self.slow_shapes += seconds > _PREPARING_SECONDS
-        if seconds > _COMPILING_SECONDS and not self._specialises:
-            self._plan.keep_kernels(self._profile, self._kernels)
+        self._plan.caches.note(self.kernels, seconds, self._bound)
 
     def is_capturable(self, stream: int) -> bool:
         return not self.late_outputs and self._plan.backend.is_capturable(
@@ -143,7 +139,9 @@ class Context:
 
     def close(self) -> None:
         self._trt = None
-        self._config = self._kernels = None
+        self._config = None
+        if not self._specialises:
+            give_up(self.kernels)
         for buffer in [*self._value_buffers.values(), *(each.buffer for each in self._allocators.values())]:
             buffer.free()
 

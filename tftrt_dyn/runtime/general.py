@@ -9,7 +9,6 @@ from tftrt_dyn.runtime import background
 from tftrt_dyn.runtime.lanes import Lane
 
 MOST_LANES = 4  # Further calls wait for one, which is quicker than making another.
-MOST_SLOW_SHAPES = 32  # Then a lane is dropped, as nothing else makes TensorRT free what it keeps for them.
 
 
 class GeneralLanes:
@@ -34,10 +33,10 @@ class GeneralLanes:
 
     def give_back(self, lanes: Sequence[Lane]) -> None:
         for lane in lanes:
-            if lane.slow_shapes < MOST_SLOW_SHAPES:
-                self._idle.append(lane)
-            else:
+            if lane.is_worn:
                 background.submit(lane.close)
+            else:
+                self._idle.append(lane)
             self._turns.release()
 
     def close(self) -> None:

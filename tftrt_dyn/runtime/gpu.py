@@ -61,7 +61,7 @@ class GpuExecutor:
         with self._closing, self._on_device:
             for profile in range(len(self._plan.profiles)):
                 if self._for_any_shape:
-                    self._for_any_shape.create_context(profile, 0, specialise=False)
+                    self._for_any_shape.compile(profile)
 
     def close(self) -> None:
         """Free everything. No call may be running."""

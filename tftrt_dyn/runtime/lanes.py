@@ -43,8 +43,8 @@ class Lane:
         return self._device.size
 
     @property
-    def slow_shapes(self) -> int:
-        return self._context.slow_shapes
+    def is_worn(self) -> bool:
+        return self._context.kernels.is_worn
 
     def record(self, call: Call, values: tuple[Shape, ...], as_graph: bool) -> None:
         """Compile for the shapes of `call`, which has host tensors, and perhaps capture the run as one CUDA graph.

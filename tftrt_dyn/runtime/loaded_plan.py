@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import threading
+import time
 from typing import Any
 
 from tftrt_dyn.engine import backend
 from tftrt_dyn.engine.manifest import GUARD_NAME, Contents, EngineEntry, Plan, input_name, output_name
 from tftrt_dyn.errors import Fallback
-from tftrt_dyn.runtime import capture_gate, cuda, disk_cache
+from tftrt_dyn.runtime import capture_gate, cuda
+from tftrt_dyn.runtime.kernel_caches import KernelCaches, Kernels, give_up
 
-_MOST_KERNEL_BYTES = 16 << 20  # Each general context gets a copy.
+_SPECIALISED = "specialised"
 
 
 class LoadedPlan:
@@ -37,59 +40,45 @@ class LoadedPlan:
             raise self._failure()
         self.outputs = [(output_name(index), dtype) for index, dtype in enumerate(entry.output_dtypes)]
         self.outputs += [(GUARD_NAME, "bool")] * plan.guarded
-        self._cache_key = f"{plan.asset} {here} {cuda.compute_capability(device)} {cuda.driver.cuDriverGetVersion()}"
-        self._general_kernels: dict[int, bytes] = {}  # By profile.
-        self._specialised_kernels: Any = None
-        self._saved_size = 0
+        key = f"{plan.asset} {here} {cuda.compute_capability(device)} {cuda.driver.cuDriverGetVersion()}"
+        self.caches = KernelCaches(key, device, functools.partial(library.create_kernel_cache, self.engine))
+        self._specialised: Kernels | None = None
         self._creating = threading.Lock()
 
     def reads_on_host(self, index: int) -> bool:
         return self.engine.get_tensor_location(input_name(index)).name == "HOST"
 
-    def create_context(self, profile: int, stream: int, specialise: bool) -> tuple[Any, Any, Any]:
+    def create_context(self, profile: int, stream: int, specialise: bool) -> tuple[Any, Any, Kernels]:
         """A context, and its config and kernels, which must outlive it.
 
-        TensorRT-RTX crashes if a context runs while another compiles into its cache. So only one thread at a time may
-        make or run those that specialise, and the others get copies.
+        Those that specialise share their kernels, so only one thread at a time may make or run them.
         """
         if not specialise:
-            with self._creating:
-                kernels = self.backend.create_kernel_cache(self.engine, self._general(profile))
-                return self._context_with(kernels, profile, stream, specialise)
-        if self._specialised_kernels is None:
-            saved = disk_cache.read(self._cache_key + " specialised")
-            self._saved_size = len(saved)
-            self._specialised_kernels = self.backend.create_kernel_cache(self.engine, saved or self._general(0))
-        return self._context_with(self._specialised_kernels, profile, stream, specialise)
+            with self._creating:  # The next one then starts from the kernels of this one.
+                return self._context_with(self.caches.take(str(profile), _SPECIALISED), profile, stream, specialise)
+        if not self._specialised or self._specialised.is_worn:
+            self._specialised = self.caches.take(_SPECIALISED, "0")
+        return self._context_with(self._specialised, profile, stream, specialise)
 
-    def keep_kernels(self, profile: int, kernels: Any) -> None:
-        """Start later general contexts, in this process and others, from these kernels if they are more."""
-        contents = b"" if kernels is None else bytes(memoryview(kernels.serialize()))
-        known = len(self._general(profile))
-        if len(contents) > known and (not known or len(contents) <= _MOST_KERNEL_BYTES):
-            self._general_kernels[profile] = contents
-            disk_cache.write(f"{self._cache_key} {profile}", contents)
+    def compile(self, profile: int) -> None:
+        """Compile the kernels that take any shape, unless they are saved."""
+        if not self.caches.has(str(profile)):
+            give_up(self.create_context(profile, 0, specialise=False)[-1])
 
-    def _general(self, profile: int) -> bytes:
-        if profile not in self._general_kernels:
-            self._general_kernels.setdefault(profile, disk_cache.read(f"{self._cache_key} {profile}"))
-        return self._general_kernels[profile]
+    def close(self) -> None:
+        """Its contexts must be gone."""
+        if self._specialised:
+            give_up(self._specialised)
+            self._specialised = None
 
-    def _context_with(self, kernels: Any, profile: int, stream: int, specialise: bool) -> tuple[Any, Any, Any]:
+    def _context_with(self, kernels: Kernels, profile: int, stream: int, specialise: bool) -> tuple[Any, Any, Kernels]:
         with capture_gate.loading():
-            context, config = self.backend.create_context(self.engine, kernels, specialise)
+            started = time.monotonic()
+            context, config = self.backend.create_context(self.engine, kernels.cache, specialise)
             if context is None or (profile and not context.set_optimization_profile_async(profile, stream)):
                 raise self._failure()
-        if profile < len(self.plan.profiles) and not self._general(profile):
-            self.keep_kernels(profile, kernels)
+            self.caches.note(kernels, time.monotonic() - started)
         return context, config, kernels
-
-    def save_specialised_kernels(self) -> None:
-        if self._specialised_kernels is not None:
-            contents = memoryview(self._specialised_kernels.serialize())
-            if contents.nbytes != self._saved_size:
-                self._saved_size = contents.nbytes
-                disk_cache.write(self._cache_key + " specialised", contents)
 
     def _failure(self) -> Fallback:
         error = self.backend.take_error()

@@ -110,6 +110,8 @@ class Recordings:
         with self._recording:
             for lane in self._lanes:
                 lane.close()
+            if self._loaded:
+                self._loaded.close()
             self._lanes, self._traffic, self._loaded = [], {}, None
 
     def _record(self, traffic: Traffic, example: Call) -> None:
@@ -127,9 +129,6 @@ class Recordings:
                         self.give_back([traffic], [lane])
                     else:
                         traffic.ordered, traffic.misses = traffic.ordered - 1, -_CALLS_AFTER_A_FAILURE
-            if lane and self._loaded:
-                with OnDevice(self._loaded.device):
-                    self._loaded.save_specialised_kernels()
 
     def _recorded(self, traffic: Traffic, example: Call) -> Lane:
         assert self._loaded

@@ -1,0 +1,85 @@
+"""TensorRT-RTX's caches of compiled kernels. It crashes if a context runs while another compiles into its cache."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tftrt_dyn.runtime import background, disk_cache
+
+# What a step takes at least if TensorRT prepares its heavy layers for new shapes, and if it compiles kernels.
+PREPARING_SECONDS, COMPILING_SECONDS = 0.015, 0.12
+MOST_SLOW_SHAPES = 32
+SPARE_SECONDS = 10
+_MOST_SAVED_BYTES = 32 << 20
+
+
+@dataclass(eq=False)
+class Kernels:
+    """One cache, for one thread at a time. The other back end has its kernels in the plan, and None here."""
+
+    key: str
+    device: int
+    cache: Any
+    slow_shapes: set[object] = field(default_factory=set)
+
+    @property
+    def is_worn(self) -> bool:
+        """It keeps megabytes for each shape that it was prepared for, until it is dropped."""
+        return len(self.slow_shapes) >= MOST_SLOW_SHAPES
+
+
+# TensorRT-RTX leaks 0.15 MB whenever it reads or writes a cache. So one that is given up waits a while for a new user.
+_spares: dict[int, Kernels] = {}
+_numbers = itertools.count()
+
+
+def give_up(kernels: Kernels) -> None:
+    """No context may use it any more."""
+    if kernels.cache is not None and not kernels.is_worn:
+        _spares[number := next(_numbers)] = kernels
+
+        def forget() -> None:
+            _spares.pop(number, None)
+
+        timer = threading.Timer(SPARE_SECONDS, background.submit, [forget])
+        timer.daemon = True
+        timer.start()
+
+
+class KernelCaches:
+    """Those of one plan, by name. Each starts from the most kernels that any process has saved under its name."""
+
+    def __init__(self, key: str, device: int, create: Callable[[bytes], Any]) -> None:
+        self._key, self._device, self._create = key, device, create
+        self._saved: dict[str, bytes] = {}
+
+    def has(self, name: str) -> bool:
+        return bool(self._read(f"{self._key} {name}"))
+
+    def take(self, name: str, similar: str) -> Kernels:
+        """It starts from the `similar` one if nothing was saved for it."""
+        key = f"{self._key} {name}"
+        for number, spare in list(_spares.items()):
+            if (spare.key, spare.device) == (key, self._device) and _spares.pop(number, None) is spare:
+                return spare
+        return Kernels(key, self._device, self._create(self._read(key) or self._read(f"{self._key} {similar}")))
+
+    def note(self, kernels: Kernels, seconds: float, shapes: object = None) -> None:
+        """Tell how long a context took to be made, or to first run with these shapes."""
+        if shapes is not None and seconds > PREPARING_SECONDS:
+            kernels.slow_shapes.add(shapes)
+        known = len(self._read(kernels.key))
+        if kernels.cache is not None and (not known or (seconds > COMPILING_SECONDS and known < _MOST_SAVED_BYTES)):
+            contents = bytes(memoryview(kernels.cache.serialize()))
+            if len(contents) > known:
+                self._saved[kernels.key] = contents
+                disk_cache.write(kernels.key, contents)
+
+    def _read(self, key: str) -> bytes:
+        if key not in self._saved:
+            self._saved.setdefault(key, disk_cache.read(key))
+        return self._saved[key]
