@@ -31,9 +31,10 @@ def caches(request):
 def test_a_later_process_starts_from_what_was_compiled(caches):
     first = caches()
     kernels = first.take("general", "other")
-    for seconds, more in [(0, b"made"), (SLOW, b" and run"), (0, b" and prepared")]:
-        kernels.cache.contents += more
-        first.note(kernels, seconds)
+    for seconds, step in [(0, b"made"), (SLOW, b" and run"), (0, b" and prepared")]:
+        kernels.cache.contents += step
+        first.note(kernels, seconds, step)
+    first.note(kernels, SLOW, b" and run")  # A busy host, since that was compiled before.
     assert kernels.cache.writes == 2
     assert caches().has("general") and not caches().has("other")
     assert caches().take("general", "other").cache.contents == b"made and run"
@@ -51,7 +52,7 @@ def test_one_that_is_given_up_serves_one_user_of_the_same_plan_and_device(caches
 def test_one_that_holds_many_shapes_is_not_reused(caches):
     owner = caches()
     kernels = owner.take("general", "")
-    for size in range(kernel_caches.MOST_SLOW_SHAPES):
+    for size in range(kernel_caches.MOST_SLOW_STEPS):
         assert not kernels.is_worn
         owner.note(kernels, 0, ("quick", size))
         owner.note(kernels, SLOW, ("slow", size))

@@ -12,7 +12,7 @@ from tftrt_dyn.runtime import background, disk_cache
 
 # What a step takes at least if TensorRT prepares its heavy layers for new shapes, and if it compiles kernels.
 PREPARING_SECONDS, COMPILING_SECONDS = 0.015, 0.12
-MOST_SLOW_SHAPES = 32
+MOST_SLOW_STEPS = 32
 SPARE_SECONDS = 10
 _MOST_SAVED_BYTES = 32 << 20
 
@@ -24,12 +24,12 @@ class Kernels:
     key: str
     device: int
     cache: Any
-    slow_shapes: set[object] = field(default_factory=set)
+    slow_steps: set[object] = field(default_factory=set)
 
     @property
     def is_worn(self) -> bool:
         """It keeps megabytes for each shape that it was prepared for, until it is dropped."""
-        return len(self.slow_shapes) >= MOST_SLOW_SHAPES
+        return len(self.slow_steps) >= MOST_SLOW_STEPS
 
 
 # TensorRT-RTX leaks 0.15 MB whenever it reads or writes a cache. So one that is given up waits a while for a new user.
@@ -68,12 +68,13 @@ class KernelCaches:
                 return spare
         return Kernels(key, self._device, self._create(self._read(key) or self._read(f"{self._key} {similar}")))
 
-    def note(self, kernels: Kernels, seconds: float, shapes: object = None) -> None:
-        """Tell how long a context took to be made, or to first run with these shapes."""
-        if shapes is not None and seconds > PREPARING_SECONDS:
-            kernels.slow_shapes.add(shapes)
+    def note(self, kernels: Kernels, seconds: float, step: object) -> None:
+        """Tell how long a context took to be made for a profile, or to first run with some shapes."""
+        has_compiled = seconds > COMPILING_SECONDS and step not in kernels.slow_steps
+        if seconds > PREPARING_SECONDS:
+            kernels.slow_steps.add(step)
         known = len(self._read(kernels.key))
-        if kernels.cache is not None and (not known or (seconds > COMPILING_SECONDS and known < _MOST_SAVED_BYTES)):
+        if kernels.cache is not None and (not known or (has_compiled and known < _MOST_SAVED_BYTES)):
             contents = bytes(memoryview(kernels.cache.serialize()))
             if len(contents) > known:
                 self._saved[kernels.key] = contents

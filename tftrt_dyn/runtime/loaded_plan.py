@@ -77,7 +77,7 @@ class LoadedPlan:
             context, config = self.backend.create_context(self.engine, kernels.cache, specialise)
             if context is None or (profile and not context.set_optimization_profile_async(profile, stream)):
                 raise self._failure()
-            self.caches.note(kernels, time.monotonic() - started)
+            self.caches.note(kernels, time.monotonic() - started, profile)
         return context, config, kernels
 
     def _failure(self) -> Fallback:
