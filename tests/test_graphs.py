@@ -212,6 +212,17 @@ def test_a_very_long_segment_is_cut_into_even_parts(monkeypatch, tmp_path):
     assert [engine.node_count for engine in report.signatures[DEFAULT].engines] == [2, 3]
 
 
+def test_so_is_one_with_very_many_heavy_layers(monkeypatch, tmp_path):
+    def products(x):
+        for _ in range(4):
+            x = tf.tanh(x @ tf.ones([4, 4]))
+        return {"y": x}
+
+    monkeypatch.setattr(segment, "MOST_HEAVY_NODES", 2)
+    report = convert_and_compare(save(products, tmp_path / "model", x=ROWS), FEEDS, engines=2)
+    assert [engine.node_count for engine in report.signatures[DEFAULT].engines] == [4, 4]
+
+
 def test_the_way_out_works_under_strict_placement(tmp_path):
     shapes = {"x": tftrt_dyn.ShapeRange((1, 4), max=(2, 4))}
     tftrt_dyn.convert(save(chain, tmp_path / "model", x=ROWS), tmp_path / "trt", shapes=shapes)

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tftrt_dyn.engine.assemble import Assembly
 from tftrt_dyn.engine.manifest import Recipe
 from tftrt_dyn.engine.ranges import Corners, Inputs, Point, RangeFinder
+from tftrt_dyn.engine.reduce import is_heavy
 from tftrt_dyn.engine.survey import Fact, Survey, common_spec
 from tftrt_dyn.errors import NodeRefused
 from tftrt_dyn.graph import bodies
@@ -85,7 +86,7 @@ class Partition:
             self.segments: list[Segment] = []
             self._assemblies: list[Assembly] = []
             refusals: dict[str, str] = {}
-            for segment in find_segments(self._graph, self.native):
+            for segment in find_segments(self._graph, self.native, is_heavy):
                 try:
                     assemblies = [Assembly(segment.graph, each.recipe, fused=False) for each in self.variants(segment)]
                 except NodeRefused as refusal:

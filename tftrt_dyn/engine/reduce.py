@@ -24,8 +24,12 @@ def precision_of(node: Node) -> Precision:
     return converters()[node.op].precision if is_float and node.op in converters() else Precision.FULL
 
 
+def is_heavy(node: Node) -> bool:
+    return precision_of(node) is Precision.HEAVY
+
+
 def uses_tf32(graph: Graph) -> bool:
-    has_products = any(precision_of(node) is Precision.HEAVY for node in graph.all_nodes())
+    has_products = any(map(is_heavy, graph.all_nodes()))
     return has_products and tf.config.experimental.tensor_float_32_execution_enabled()
 
 
@@ -34,10 +38,9 @@ def choose_reduced(graph: Graph, magnitudes: Magnitudes, dtype: str) -> list[str
     feeds_heavy: set[str] = set()
     exact: set[str] = set()  # What computes coordinates or a choice's inputs, after the last heavy node.
     for node in reversed(graph.nodes.values()):
-        is_heavy = precision_of(node) is Precision.HEAVY
-        if is_heavy or node.name in feeds_heavy:
+        if is_heavy(node) or node.name in feeds_heavy:
             feeds_heavy |= {ref.node for ref in node.inputs}
-        if not is_heavy and node.op not in _EPILOGUES and (node.name in exact or decides(node)):
+        if not is_heavy(node) and node.op not in _EPILOGUES and (node.name in exact or decides(node)):
             exact |= {node.inputs[at].node for at in _COORDINATE_INPUTS.get(node.op, range(len(node.inputs)))}
 
     reduced: dict[str, None] = {}
@@ -47,9 +50,9 @@ def choose_reduced(graph: Graph, magnitudes: Magnitudes, dtype: str) -> list[str
             huge |= {node.name} if node.outputs[0].dtype == tf.float32 and _largest(node.value) >= _MASK else set()
             continue
         masked = any(ref.node in huge for ref in node.inputs)
-        if masked and node.op not in _BOUNDED and precision_of(node) is not Precision.HEAVY:
+        if masked and node.op not in _BOUNDED and not is_heavy(node):
             huge |= {node.name} if any(spec.dtype == tf.float32 for spec in node.outputs) else set()
-        if precision_of(node) is Precision.HEAVY:
+        if is_heavy(node):
             wanted = True
         else:
             between = node.name in feeds_heavy and node.name not in exact

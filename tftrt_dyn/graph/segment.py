@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
 from tftrt_dyn.graph.ir import Graph, Node, Ref, placeholder
 
-MOST_NODES = 4096  # TensorRT's build time grows faster than a network does.
+MOST_NODES, MOST_HEAVY_NODES = 4096, 512  # TensorRT's build time grows faster than a network does.
 
 
 @dataclass(eq=False)
@@ -25,7 +26,7 @@ class Segment:
         return sum(node.is_computing for node in self.graph.all_nodes())
 
 
-def find_segments(graph: Graph, native: Container[str]) -> Iterator[Segment]:
+def find_segments(graph: Graph, native: Container[str], is_heavy: Callable[[Node], bool]) -> Iterator[Segment]:
     """The segments of `graph`, and of the bodies of its `native` nodes."""
 
     def converts(node: Node) -> bool:
@@ -42,7 +43,7 @@ def find_segments(graph: Graph, native: Container[str]) -> Iterator[Segment]:
         if converts(node):
             groups[depth[node.name]].append(node)
 
-    parts = [part for level in sorted(groups, reverse=True) for part in _in_even_parts(groups[level][::-1])]
+    parts = [part for level in sorted(groups, reverse=True) for part in _in_even_parts(groups[level][::-1], is_heavy)]
     part_of = {node.name: index for index, part in enumerate(parts) for node in part}
     crossing = {ref for node in graph for ref in node.inputs if part_of.get(ref.node) != part_of.get(node.name)}
     crossing |= set(graph.outputs)
@@ -51,11 +52,11 @@ def find_segments(graph: Graph, native: Container[str]) -> Iterator[Segment]:
     for node in graph:
         if node.name in native and not node.pinned:
             for body in node.bodies:
-                yield from find_segments(body, native)
+                yield from find_segments(body, native, is_heavy)
 
 
-def _in_even_parts(nodes: list[Node]) -> list[list[Node]]:
-    count = -(-len(nodes) // MOST_NODES)
+def _in_even_parts(nodes: list[Node], is_heavy: Callable[[Node], bool]) -> list[list[Node]]:
+    count = math.ceil(max(len(nodes) / MOST_NODES, sum(map(is_heavy, nodes)) / MOST_HEAVY_NODES))
     return [nodes[len(nodes) * index // count : len(nodes) * (index + 1) // count] for index in range(count)]
 
 
