@@ -101,9 +101,8 @@ class Suppression:
 
         block_full = net.narrow(live, 1, self.block - 1, 1) & (boxes * classes != self.block)
         more = (unsettled | block_full) & (self._count(chosen) < self.limit)
-        mixed = net.mixes_batch  # A round that another image asks for changes nothing for this one.
-        more = net.reduce("MAX", more, [0, 1])
-        net.mixes_batch = mixed
+        with net.keeping_examples_apart():  # A round that another image asks for changes nothing for this one.
+            more = net.reduce("MAX", more, [0, 1])
         return [chosen, more]
 
     def _best(self, scores: Value) -> tuple[Value, Value]:

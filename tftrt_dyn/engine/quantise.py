@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tftrt_dyn.engine.magnitudes import Magnitudes
-from tftrt_dyn.engine.reduce import precision_of
+from tftrt_dyn.engine.reduce import is_heavy
 from tftrt_dyn.graph.evaluate import evaluate
 from tftrt_dyn.graph.fusions.heads import is_dense
 from tftrt_dyn.graph.ir import Graph, Node, Ref
-from tftrt_dyn.network.registry import Precision
 
 _MATRIX_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum")
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
@@ -38,7 +37,7 @@ def choose_int8(
     left: Counter[str] = Counter()
     is_trained = any(map(is_quantiser, graph))
     for node in graph:
-        if precision_of(node) is not Precision.HEAVY:
+        if not is_heavy(node):
             continue
         weights = [ref for ref in node.inputs[:2] if _is_weight(graph, ref)]
         data = [ref for ref in node.inputs[:2] if ref not in weights]

@@ -40,19 +40,17 @@ class Buckets(Scopes, Indexing):
 
     def spread(self, x: Value, starts: Sequence[Dim], sizes: Sequence[Dim], zeroed: Sequence[int]) -> Value:
         """As a slice that may reach outside `x`. There it gives 0 along the `zeroed` axes, and copies along others."""
-        mixed, inside = self.mixes_batch, []
-        for axis, (start, size, length) in enumerate(zip(starts, sizes, x.shape, strict=True)):
-            if (start, size) != (0, length):
-                wanted = self.iota(size) + start
-                nearest = self.maximum(self.minimum(wanted, length - 1), 0)
-                x = self.gather(x, nearest, axis)
-                if axis in zeroed:
-                    inside.append(self.reshape(self.equal(wanted, nearest), [size, *[1] * (x.rank - axis - 1)]))
-        self.mixes_batch = mixed
+        inside = []
+        with self.keeping_examples_apart():
+            for axis, (start, size, length) in enumerate(zip(starts, sizes, x.shape, strict=True)):
+                if (start, size) != (0, length):
+                    wanted = self.iota(size) + start
+                    nearest = self.maximum(self.minimum(wanted, length - 1), 0)
+                    x = self.gather(x, nearest, axis)
+                    if axis in zeroed:
+                        inside.append(self.reshape(self.equal(wanted, nearest), [size, *[1] * (x.rank - axis - 1)]))
         return self.select(self.all_of(inside), x, 0) if inside else x
 
     def cropped(self, x: Value, shape: Sequence[Dim]) -> Value:
-        mixed = self.mixes_batch
-        x = self.slice(x, [0] * x.rank, shape)
-        self.mixes_batch = mixed
-        return x
+        with self.keeping_examples_apart():
+            return self.slice(x, [0] * x.rank, shape)

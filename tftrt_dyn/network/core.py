@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -204,3 +205,10 @@ class Core:
     def along(self, sizes: Iterable[Dim]) -> None:
         """Note that a layer works along axes of these sizes, or uses the sizes as numbers."""
         self.mixes_batch = self.mixes_batch or any(map(dims.uses_batch, sizes))
+
+    @contextlib.contextmanager
+    def keeping_examples_apart(self) -> Iterator[None]:
+        """For layers that work along the batch axis, although no example's result depends on another through them."""
+        mixed = self.mixes_batch
+        yield
+        self.mixes_batch = mixed

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Container, Iterator
+import operator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from tftrt_dyn.engine import backend
@@ -38,6 +40,11 @@ def slope_of(dim: Dim, variable: Dim) -> int | None:
     [atom] = atoms_of(variable)
     slope = dim.terms.get((atom,), 0) if isinstance(dim, Sym) else 0
     return None if atom in atoms_of(dim - slope * variable) else slope
+
+
+def union(bits: Iterable[int]) -> int:
+    """Of sets of tensors or layers, each of which is held as the bits of an integer."""
+    return functools.reduce(operator.or_, bits, 0)
 
 
 def kind_of(layer: Any) -> str:

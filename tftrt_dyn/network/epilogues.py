@@ -6,13 +6,11 @@ fused sum. So `conv(x) + conv(y)` reads a stale operand now and then, where one 
 
 from __future__ import annotations
 
-import functools
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tftrt_dyn.network.dataflow import POINTWISE, inputs_of, kind_of
+from tftrt_dyn.network.dataflow import POINTWISE, inputs_of, kind_of, union
 
 _HEAVY = ("CONVOLUTION", "MATRIX_MULTIPLY", "POOLING")
 _APART = ("NORMALIZATION", "REDUCE", "SOFTMAX")  # Kernels that let no other start early.
@@ -56,7 +54,7 @@ class Epilogues:
         self._studied = self._definition.num_layers
 
     def _combined(self, kind: str, inputs: Sequence[Origin]) -> Origin:
-        every = Origin(*(functools.reduce(operator.or_, bits) for bits in zip(Origin(), *inputs, strict=True)))
+        every = Origin(*map(union, zip(*inputs, strict=True)))
         if kind in (*_HEAVY, *_APART):
             bit = 1 << len(self._ended_before)
             self._ended_before[bit] = every.far_behind

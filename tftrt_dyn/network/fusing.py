@@ -6,14 +6,12 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tftrt_dyn.network.dataflow import POINTWISE, kind_of
+from tftrt_dyn.network.dataflow import POINTWISE, kind_of, union
 
 _MOVES_ITS_FIRST, _MOVES_ALL = ("SHUFFLE", "SLICE"), ("GATHER", "CONCATENATION")
 ALWAYS_UNROLLED, _LONGEST_UNROLLED = (2, 3, 4), 6  # A reduction over so few elements becomes slices, or may.
@@ -30,10 +28,6 @@ class Reads(NamedTuple):
     rivals: int = 0  # What moves the same elements as one of those does, in another way.
     twins: int = 0  # The same for two reshapes, as in `x[:, None] - x[None]`. They do no harm unless they are sliced.
     mixer: Any = None  # The first tensor on the way that needs another at two places.
-
-
-def _union(bits: Iterable[int]) -> int:
-    return functools.reduce(operator.or_, bits, 0)
 
 
 def _may_be_unrolled(sizes: Iterable[Any]) -> bool:
@@ -64,7 +58,7 @@ class Fusing:
         """Whether a loop that also computes `others` could update `variable` in the second kind of kernel."""
         self._study()
         old, new = self._of(variable), self._of(following)
-        elsewhere = _union(x.broadcast | x.moved for x in map(self._of, others))
+        elsewhere = union(x.broadcast | x.moved for x in map(self._of, others))
         shared = elsewhere & new.in_place & ~old.bit
         return bool(shared) and any(x.bit & shared and x.in_place & old.bit for x in self._reads.values())
 
@@ -114,8 +108,8 @@ class Fusing:
                 in_place, moved = in_place | back, moved & ~back
                 shuffled |= reads.shuffled | reads.in_place
             mixer = mixer or reads.mixer
-        rivals = _union(self._of(x).rivals for x in inputs)
-        twins = _union(self._of(x).twins for x in inputs)
+        rivals = union(self._of(x).rivals for x in inputs)
+        twins = union(self._of(x).twins for x in inputs)
         if kind not in POINTWISE and inputs:
             for other, is_shuffle in self._note_move(bit, kind, map(self._of, inputs)).items():
                 twins, rivals = (twins | other, rivals) if is_shuffle and kind == "SHUFFLE" else (twins, rivals | other)
@@ -125,7 +119,7 @@ class Fusing:
 
     def _note_move(self, bit: int, kind: str, inputs: Iterable[Reads]) -> dict[int, bool]:
         """The bits of the other layers that move the same tensors, and whether each is a shuffle."""
-        sources = _union(x.in_place | x.broadcast for x in inputs) & ~self._harmless
+        sources = union(x.in_place | x.broadcast for x in inputs) & ~self._harmless
         self._moves[bit] = kind, sources
         return {at: other == "SHUFFLE" for at, (other, theirs) in self._moves.items() if theirs & sources and at != bit}
 

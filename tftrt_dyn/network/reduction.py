@@ -92,14 +92,14 @@ class Reduction(Elementwise):
         """The same numbers, from a kernel of their own: TensorRT fuses nothing with a scatter, here into a margin."""
         if x.dtype == boolean:
             return self.settled(self.cast(x, int32)) > 0
-        mixed, (base, order) = self.mixes_batch, self.as_stored(x)
-        margin = self.constant(np.zeros(_MARGIN), x.dtype)
-        flat = self.concat([margin, self.reshape(base, [x.size])], 0)
-        tensors = map(self.tensor, (flat, self.constant([0], int32), self.constant([1], x.dtype)))
-        flat = self.emit(self.definition.add_scatter(*tensors, self.trt.ScatterMode.ELEMENT), flat.shape)
-        result = self.reshape(self.narrow(flat, 0, _MARGIN, x.size), base.shape)
-        self.fusing.settled.add(self.tensor(result).name)
-        self.mixes_batch = mixed
+        base, order = self.as_stored(x)
+        with self.keeping_examples_apart():
+            margin = self.constant(np.zeros(_MARGIN), x.dtype)
+            flat = self.concat([margin, self.reshape(base, [x.size])], 0)
+            tensors = map(self.tensor, (flat, self.constant([0], int32), self.constant([1], x.dtype)))
+            flat = self.emit(self.definition.add_scatter(*tensors, self.trt.ScatterMode.ELEMENT), flat.shape)
+            result = self.reshape(self.narrow(flat, 0, _MARGIN, x.size), base.shape)
+            self.fusing.settled.add(self.tensor(result).name)
         return self.transpose(result, order)
 
     def softmax(self, x: Value, axis: int = -1) -> Value:
@@ -151,9 +151,8 @@ class Reduction(Elementwise):
             if not condition.as_constant(what).all():
                 raise Unsupported(f"it needs {what}")
             return
-        mixed = self.mixes_batch  # A guard holds for a batch just when it holds for each part.
-        self.guards.append(self.reduce("MIN", condition, range(condition.rank)))
-        self.mixes_batch = mixed
+        with self.keeping_examples_apart():  # A guard holds for a batch just when it holds for each part.
+            self.guards.append(self.reduce("MIN", condition, range(condition.rank)))
 
     def require_dims(self, low: Sequence[Dim], high: Sequence[Dim], what: str, harmless: bool = False) -> None:
         """`require` that each of `low` is at most its partner in `high`. Costs nothing where the algebra can tell.

@@ -161,10 +161,8 @@ class Scopes(Reduction):
         return not self._reaches(value, None, ("SHAPE", "CONVOLUTION", "MATRIX_MULTIPLY"))
 
     def _reaches(self, value: Value, sources: set[str] | None, barriers: Sequence[str] = ("SHAPE",)) -> bool:
-        mixed = self.mixes_batch
-        found = not value.is_constant and self._dataflow.reaches(self.tensor(value), sources, barriers)
-        self.mixes_batch = mixed
-        return found
+        with self.keeping_examples_apart():
+            return not value.is_constant and self._dataflow.reaches(self.tensor(value), sources, barriers)
 
     def outside(self, scope: Scope, shape: Sequence[Dim]) -> list[Dim | None]:
         """`shape` with None for each size that is read off a tensor of the body."""
