@@ -42,6 +42,7 @@ else:
     op.register(str(Path(tf.sysconfig.get_lib(), "libtensorflow_cc.so.2")))
 
     from tftrt_dyn import testing
+    from tftrt_dyn.direct import loading
     from tftrt_dyn.engine.rebuild import rebuild
     from tftrt_dyn.export.serving import export_for_serving
     from tftrt_dyn.export.triton import export_for_triton
@@ -50,4 +51,5 @@ else:
     from tftrt_dyn.report import Report
 
     settings.build = rebuild
-    settings.tensorflow_has_gpu = lambda: bool(tf.config.get_visible_devices("GPU"))
+    settings.tensorflow_gpus = lambda: [int(gpu.name.split(":")[-1]) for gpu in tf.config.get_visible_devices("GPU")]
+    loading.register()

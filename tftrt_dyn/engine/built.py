@@ -21,6 +21,7 @@ from tftrt_dyn.network.lowering import numpy_dtype
 from tftrt_dyn.runtime.call import call_on_arrays
 from tftrt_dyn.runtime.gpu import GpuExecutor, Records
 from tftrt_dyn.runtime.router import Executor, Router
+from tftrt_dyn.runtime.settings import settings
 from tftrt_dyn.testing.executor import ReferenceExecutor
 
 Arrays = Sequence[np.ndarray]
@@ -109,7 +110,8 @@ class BuiltEngine:
     def gpu_executors(self, records: Records = "never") -> list[Executor]:
         bucketed = {index: contents for index, (_, contents) in self.bucketed.items()}
         pairs = enumerate(zip(self.entry.plans, self.plans, strict=True))
-        return [GpuExecutor(self.entry, plan, contents, 0, records, bucketed.get(at)) for at, (plan, contents) in pairs]
+        device = settings.device_for_host_tensors
+        return [GpuExecutor(self.entry, *built, device, records, bucketed.get(at)) for at, built in pairs]
 
     def reference_executors(self) -> list[Executor]:
         chosen = dict(enumerate(self.assemblies)) | {index: each for index, (each, _) in self.bucketed.items()}
@@ -117,7 +119,9 @@ class BuiltEngine:
 
     def run(self, executors: Sequence[Executor], inputs: Arrays) -> list[np.ndarray]:
         """Answer one call, as a loaded model would, with one executor for each plan."""
-        return call_on_arrays(Router(self.entry, executors.__getitem__).run, self.entry, inputs)
+        call, outputs = call_on_arrays(inputs, self.entry.input_dtypes, self.entry.output_dtypes)
+        Router(self.entry, executors.__getitem__).run(call)
+        return outputs
 
     def _batched_outputs(self, recipe: Recipe) -> list[bool] | None:
         try:

@@ -20,6 +20,9 @@ from tftrt_dyn.graph.saved_model import SavedModel
 from tftrt_dyn.graph.units import Endpoint, Unit
 from tftrt_dyn.graph.way_out import MANIFEST
 
+# The name under which `tf.saved_model.load` finds `direct.loading`. Loaders that do not know it make a plain object.
+CONVERTED_FUNCTIONS = "tftrt_dyn.ConvertedFunctions"
+
 
 def rewrite(model: SavedModel, units: Sequence[Unit], files: Sequence[str]) -> None:
     """`units` have their engines spliced in. `files` are the new assets, of which the first is the manifest."""
@@ -32,6 +35,7 @@ def rewrite(model: SavedModel, units: Sequence[Unit], files: Sequence[str]) -> N
         if not unit.endpoints:
             _replace_top_level(model, unit, f"tftrt_dyn/{index}/", assets, emitter)
     graph_def.library.function.extend(emitter.library.function)
+    _list_converted_functions(model.meta_graph.object_graph_def, set(library_of(emitter)))
     # Python traces every function in the library at load time, needed or not.
     replaced = reachable - _reachable_functions(model.meta_graph)
     for index in reversed(range(len(graph_def.library.function))):
@@ -84,6 +88,17 @@ def _replace_function(
             call.attr["Tin"].CopyFrom(ops.encode_attr([tf.as_dtype(arg.type) for arg in new.signature.input_arg]))
             for stale in ("_XlaMustCompile", "_read_only_resource_inputs"):
                 call.attr.pop(stale, None)
+
+
+def _list_converted_functions(objects: Any, names: set[str]) -> None:
+    converted = [
+        {"node_id": index, "local_name": str(index)}
+        for index, node in enumerate(objects.nodes)
+        if names & {node.bare_concrete_function.concrete_function_name, *node.function.concrete_functions}
+    ]
+    if converted:
+        plain = {"identifier": "_generic_user_object", "version": {"producer": 1, "min_consumer": 1}}
+        objects.nodes.add(registered_name=CONVERTED_FUNCTIONS, user_object=plain, dependencies=converted)
 
 
 def _replace_top_level(model: SavedModel, unit: Unit, prefix: str, assets: RegisteredAssets, emitter: Emitter) -> None:

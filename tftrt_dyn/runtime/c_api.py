@@ -10,7 +10,7 @@ from typing import Any
 from tftrt_dyn.errors import Fallback
 
 FAILED_PRECONDITION, RESOURCE_EXHAUSTED, INTERNAL, DATA_LOSS = 9, 8, 13, 15
-UINT8, BOOL = 4, 10
+FLOAT, UINT8, BOOL = 1, 4, 10
 
 _P = c_void_p
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {

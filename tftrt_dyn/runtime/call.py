@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tftrt_dyn.engine.manifest import EngineEntry, Plan
 
 Shape = tuple[int, ...]
+_TENSOR_ALIGNMENT = 64  # TensorFlow makes a tensor of an array without a copy if it is aligned to this.
+_UNSET = np.empty(0)
 
 
 @dataclass(slots=True)
@@ -32,16 +35,22 @@ def host_array(pointer: int, dtype: np.dtype, shape: Shape) -> np.ndarray:
     return np.ndarray(shape, dtype, memoryview((ctypes.c_char * size).from_address(pointer)) if size else None)
 
 
-def call_on_arrays(run: Callable[[Call], None], entry: EngineEntry, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    arrays = [np.asarray(array, dtype, order="C") for array, dtype in zip(inputs, entry.input_dtypes, strict=True)]
-    outputs: dict[int, np.ndarray] = {}
+def call_on_arrays(
+    inputs: Sequence[np.ndarray], input_dtypes: Sequence[DTypeLike], output_dtypes: Sequence[DTypeLike]
+) -> tuple[Call, list[np.ndarray]]:
+    """A call, and the list in which it leaves its outputs."""
+    arrays = [np.asarray(array, dtype, order="C") for array, dtype in zip(inputs, input_dtypes, strict=True)]
+    outputs = [_UNSET] * len(output_dtypes)
 
     def allocate(index: int, shape: Shape) -> int:
-        outputs[index] = np.empty(shape, entry.output_dtypes[index])
-        return outputs[index].ctypes.data
+        dtype = np.dtype(output_dtypes[index])
+        block = np.empty(math.prod(shape) * dtype.itemsize + _TENSOR_ALIGNMENT, np.uint8)
+        start = block.ctypes.data
+        offset = -start % _TENSOR_ALIGNMENT
+        outputs[index] = np.ndarray(shape, dtype, block, offset)
+        return start + offset
 
-    run(Call(tuple(array.shape for array in arrays), [array.ctypes.data for array in arrays], allocate))
-    return [outputs[index] for index in range(len(entry.output_dtypes))]
+    return Call(tuple([x.shape for x in arrays]), [x.ctypes.data for x in arrays], allocate, owner=arrays), outputs
 
 
 def batch_size(plan: Plan, shapes: Sequence[Shape]) -> int | None:

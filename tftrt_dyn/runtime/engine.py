@@ -27,8 +27,13 @@ class EngineStats:
     runtime_plans: int = 0  # Those in use that were built at run time, by this process or an earlier one.
 
 
-_engines: dict[tuple[Path, str, int], Engine] = {}
+Key = tuple[str, str, int]  # The manifest's path, the entry's checksum and the device.
+_engines: dict[Key, Engine] = {}
 _registry = threading.RLock()  # Garbage collection can drop a kernel while this thread holds it.
+
+
+def absolute(manifest: bytes) -> str:
+    return os.fspath(Path(os.fsdecode(manifest)).absolute())
 
 
 def stats() -> list[EngineStats]:
@@ -46,11 +51,18 @@ class Engine:
     """Shared by the kernels of one engine op, as TensorFlow makes one for each signature and placement."""
 
     @staticmethod
-    def acquire(manifest: Path, name: str, checksum: str, device: int) -> Engine:
-        fresh = Engine(manifest, name, checksum, device)
+    def acquire(key: Key, name: str) -> Engine:
+        fresh = Engine(key, name)
         with _registry:
-            engine = _engines.setdefault((manifest, checksum, device), fresh)
+            engine = _engines.setdefault(key, fresh)
             engine._users += 1
+            return engine
+
+    @staticmethod
+    def acquire_if_loaded(key: Key) -> Engine | None:
+        with _registry:
+            if engine := _engines.get(key):
+                engine._users += 1
             return engine
 
     def release(self) -> None:
@@ -58,15 +70,15 @@ class Engine:
             self._users -= 1
             if self._users:
                 return
-            del _engines[self._manifest, self._checksum, self._device]
+            del _engines[self._key]
         # Not here: garbage collection can drop a model on a thread that holds one of its executors' locks.
         for plans in self._plans.made.values():
             plans.is_dropped = True
             background.submit(plans.close)
 
-    def __init__(self, manifest: Path, name: str, checksum: str, device: int) -> None:
-        self._manifest, self._checksum, self._device = manifest, checksum, device
-        self._stats = EngineStats(os.fspath(manifest.parent.parent), name)
+    def __init__(self, key: Key, name: str) -> None:
+        self._key = key
+        self._stats = EngineStats(os.fspath(Path(key[0]).parent.parent), name)
         self._users = 0
         self._plans: Once[Reference | None, Plans] = Once()
 
@@ -81,7 +93,7 @@ class Engine:
             plans = self._plans.made.get(reference) or self._plans.get(
                 reference, functools.partial(self._open, reference)
             )
-            plans.run(call)
+            plans.run(call, may_build=True)
         except Fallback as fallback:
             if settings.is_strict:
                 raise
@@ -90,9 +102,20 @@ class Engine:
         self._stats.engine_calls += 1
         return True
 
+    def attempt(self, call: Call) -> bool:
+        """Whether the engine answered. If not, the call leaves no trace, since it will come again through `run`."""
+        if not (plans := self._plans.made.get(settings.reference)):
+            return False
+        try:
+            plans.run(call, may_build=False)
+        except Fallback:
+            return False
+        self._stats.engine_calls += 1
+        return True
+
     def _open(self, reference: Reference | None) -> Plans:
-        entry = read_entry(self._manifest, self._stats.name, self._checksum)
-        return Plans(entry, self._manifest.parent, self._device, reference)
+        manifest, checksum, device = self._key
+        return Plans(read_entry(Path(manifest), self._stats.name, checksum), Path(manifest).parent, device, reference)
 
     def _count(self, fallback: Fallback) -> None:
         record = self._stats

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,10 @@ import numpy as np
 from tftrt_dyn.engine.manifest import Asset
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.runtime import cuda
-from tftrt_dyn.runtime.c_api import BOOL, UINT8, CApi
+from tftrt_dyn.runtime.c_api import BOOL, FLOAT, UINT8, CApi
 from tftrt_dyn.runtime.call import Call, Shape
-from tftrt_dyn.runtime.engine import Engine
+from tftrt_dyn.runtime.door import doors
+from tftrt_dyn.runtime.engine import Engine, absolute
 from tftrt_dyn.runtime.settings import settings
 
 
@@ -29,27 +30,28 @@ class Kernel:
     def close(self) -> None:
         """Free what it holds."""
 
-    def _manifest(self, context: int, status: int) -> Path:
-        return Path(os.fsdecode(self._api.string_input(context, 0, status))).absolute()
+    def _manifest(self, context: int, status: int) -> str:
+        return absolute(self._api.string_input(context, 0, status))
 
 
-class EngineKernel(Kernel):
-    def __init__(self, api: CApi, construction: int, status: int, on_gpu: bool) -> None:
+def engine_order(count: int, on_host: Sequence[int]) -> list[int]:
+    """The place of each of an engine's inputs among the op's, which has the shape inputs last."""
+    order = [*(position for position in range(count) if position not in on_host), *on_host]
+    return [order.index(position) for position in range(count)]
+
+
+class _RunningKernel(Kernel):
+    """Its first input names the engine, and its first output tells whether that answered."""
+
+    def __init__(self, api: CApi, construction: int, status: int, on_gpu: bool, on_host: Sequence[int] = ()) -> None:
         super().__init__(api, construction, status, on_gpu)
-        self._checksum = api.string_attr(construction, b"checksum", status)
-        self._name = api.string_attr(construction, b"engine", status)
-        self._output_types = api.list_attr(construction, b"Tout", status, of_types=True)
-        self._on_host = api.list_attr(construction, b"shape_positions", status)
-        count = len(api.list_attr(construction, b"Tin", status, of_types=True)) + len(self._on_host)
-        # The op takes the shape inputs last, as a list of their own that stays on the host.
-        order = [*(position for position in range(count) if position not in self._on_host), *self._on_host]
-        self._inputs = [1 + order.index(position) for position in range(count)]
-        self._engine: Engine | None = None
+        self._output_types, self._on_host = api.list_attr(construction, b"Tout", status, of_types=True), on_host
+        count = len(api.list_attr(construction, b"Tin", status, of_types=True)) + len(on_host)
+        self._inputs = [1 + place for place in engine_order(count, on_host)]
 
-    def compute(self, context: int, status: int) -> None:
+    def _run(self, context: int, status: int) -> bool:
         api, types = self._api, self._output_types
         stream = api.compute_stream(context) if self._on_gpu else None
-        engine = self._engine or self._acquire(context, status, stream)
         inputs = [api.input(context, index, status) for index in self._inputs]
         missing, temporaries = set(range(len(types))), []
 
@@ -64,24 +66,60 @@ class EngineKernel(Kernel):
 
         shapes, pointers = zip(*inputs, strict=True) if inputs else ((), ())
         try:
-            answered = engine.run(Call(shapes, pointers, allocate, stream, scratch, self._on_host))
+            answered = self._answer(Call(shapes, pointers, allocate, stream, scratch, self._on_host), context, status)
         finally:
             for tensor in temporaries:  # The allocator reuses them only for later work on the same stream.
                 api.lib.TF_DeleteTensor(tensor)
         for index in list(missing):
             allocate(index, (0,))
-        ctypes.c_bool.from_address(api.allocate_output(context, 0, BOOL, (), status)).value = answered
+        return answered
 
-    def _acquire(self, context: int, status: int, stream: int | None) -> Engine:
+    def _answer(self, call: Call, context: int, status: int) -> bool:
+        raise NotImplementedError
+
+
+def _device_of(call: Call) -> int:
+    return settings.device_for_host_tensors if call.stream is None else cuda.device_of(call.stream)
+
+
+class EngineKernel(_RunningKernel):
+    def __init__(self, api: CApi, construction: int, status: int, on_gpu: bool) -> None:
+        super().__init__(api, construction, status, on_gpu, api.list_attr(construction, b"shape_positions", status))
+        self._checksum = api.string_attr(construction, b"checksum", status)
+        self._name = api.string_attr(construction, b"engine", status)
+        self._engine: Engine | None = None
+
+    def compute(self, context: int, status: int) -> None:
+        answered = self._run(context, status)
+        ctypes.c_bool.from_address(self._api.allocate_output(context, 0, BOOL, (), status)).value = answered
+
+    def _answer(self, call: Call, context: int, status: int) -> bool:
+        return (self._engine or self._acquire(call, context, status)).run(call)
+
+    def _acquire(self, call: Call, context: int, status: int) -> Engine:
         with self._lock:
             if not self._engine:
-                device = 0 if stream is None else cuda.device_of(stream)
-                self._engine = Engine.acquire(self._manifest(context, status), self._name, self._checksum, device)
+                key = self._manifest(context, status), self._checksum, _device_of(call)
+                self._engine = Engine.acquire(key, self._name)
             return self._engine
 
     def close(self) -> None:
         if self._engine:
             self._engine.release()
+
+
+class CallKernel(_RunningKernel):
+    """Runs eagerly, and TensorFlow then keeps it for good, so one serves all models.
+
+    The door's number and the verdict are the widths of empty tensors, since a value would be on the GPU.
+    """
+
+    def compute(self, context: int, status: int) -> None:
+        self._api.allocate_output(context, 0, FLOAT, (0, self._run(context, status)), status)
+
+    def _answer(self, call: Call, context: int, status: int) -> bool:
+        (_, number), _ = self._api.input(context, 0, status)
+        return doors[number].run(call, _device_of(call))
 
 
 class WeightsKernel(Kernel):
@@ -107,7 +145,8 @@ class WeightsKernel(Kernel):
             self._api.lib.TF_SetOutput(context, index, tensor, status)
 
     def _read(self, context: int, status: int) -> None:
-        api, contents = self._api, np.frombuffer(self._asset.read(self._manifest(context, status).parent), np.uint8)
+        folder = Path(self._manifest(context, status)).parent
+        api, contents = self._api, np.frombuffer(self._asset.read(folder), np.uint8)
         for dtype, shape, offset in zip(self._types, self._shapes, self._offsets, strict=True):
             size = int(np.prod(shape)) * api.lib.TF_DataTypeSize(dtype)
             if not 0 <= offset <= len(contents) - size or not size:
@@ -131,5 +170,5 @@ class HasGpuKernel(Kernel):
     """Whether ops that are on the host could move to one of TensorFlow's GPUs."""
 
     def compute(self, context: int, status: int) -> None:
-        can_move = not self._on_gpu and settings.tensorflow_has_gpu()
+        can_move = not self._on_gpu and bool(settings.tensorflow_gpus())
         ctypes.c_bool.from_address(self._api.allocate_output(context, 0, BOOL, (), status)).value = can_move

@@ -9,7 +9,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from tftrt_dyn.engine.manifest import EngineEntry
-from tftrt_dyn.runtime.call import Call, Shape, host_array
+from tftrt_dyn.runtime.call import Call, Shape, call_on_arrays, host_array
 from tftrt_dyn.runtime.cuda import check
 
 
@@ -42,4 +42,4 @@ def zeros(shapes: Sequence[Shape], entry: EngineEntry) -> Call:
 
 
 def _holding(arrays: Sequence[np.ndarray]) -> Call:
-    return Call(tuple(x.shape for x in arrays), [x.ctypes.data for x in arrays], lambda *_: 0, owner=arrays)
+    return call_on_arrays(arrays, [array.dtype for array in arrays], [])[0]

@@ -1,4 +1,4 @@
-"""Register the engine op and its two helpers, with Python functions as their kernels."""
+"""Register the engine op and its helpers, with Python functions as their kernels."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.runtime import c_api, shutdown
 from tftrt_dyn.runtime.c_api import CApi
-from tftrt_dyn.runtime.kernels import EngineKernel, HasGpuKernel, Kernel, WeightsKernel
+from tftrt_dyn.runtime.kernels import CallKernel, EngineKernel, HasGpuKernel, Kernel, WeightsKernel
 
 ENGINE_OP, WEIGHTS_OP, HAS_GPU_OP = "TftrtDynEngine", "TftrtDynWeights", "TftrtDynHasGpu"
+CALL_OP = "TftrtDynCall"
 _CODES = {"damaged": c_api.DATA_LOSS, "out_of_memory": c_api.RESOURCE_EXHAUSTED}
 _thread = threading.local()
 
@@ -63,6 +64,15 @@ _OPS = (
     ),
     # Its input only keeps it from being folded into a constant.
     OpDefinition(HAS_GPU_OP, HasGpuKernel, ("manifest: string",), ("has_gpu: bool",), (), ("manifest", "has_gpu")),
+    # No model holds this one: `direct` runs it eagerly.
+    OpDefinition(
+        CALL_OP,
+        CallKernel,
+        ("door: float", "inputs: Tin"),
+        ("answered: float", "outputs: Tout"),
+        ("Tin: list(type)", "Tout: list(type)"),
+        (),
+    ),
 )
 
 

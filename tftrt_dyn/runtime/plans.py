@@ -39,7 +39,7 @@ class Plans:
     def built_count(self) -> int:
         return len(self._replaced) + len(self._extras)
 
-    def run(self, call: Call) -> None:
+    def run(self, call: Call, may_build: bool) -> None:
         if self._starved and time.monotonic() < self._starved.get(call.shapes, 0):
             raise Fallback("out_of_memory", "a recent call with these shapes found no room on the GPU")
         try:
@@ -49,7 +49,8 @@ class Plans:
                 now = time.monotonic()
                 recent = {shapes: until for shapes, until in self._starved.items() if until > now}
                 self._starved = recent | {call.shapes: now + once.RETRY_SECONDS}
-            if self._entry.build_at_runtime and settings.build and (self._reference or cuda.device_count()):
+            can_build = self._entry.build_at_runtime and settings.build and (self._reference or cuda.device_count())
+            if may_build and can_build:
                 self._consider_building(call, fallback.reason)
             raise
 

@@ -35,8 +35,12 @@ class Settings:
     # Gives the checked plan, after its optimistic twin if it has one, each with a function that loads it.
     # It raises `Fallback` if a later try may succeed. A C++ host has none.
     build: Callable[[Order], list[tuple[Plan, Callable[[], Executor]]]] | None = None
-    # A C++ host's sessions put the whole model on their GPU, if they have one.
-    tensorflow_has_gpu: Callable[[], bool] = lambda: False
+    # CUDA's numbers for the GPUs that TensorFlow may use. A C++ host's sessions put the whole model on theirs.
+    tensorflow_gpus: Callable[[], list[int]] = list
+
+    @property
+    def device_for_host_tensors(self) -> int:
+        return next(iter(self.tensorflow_gpus()), 0)
 
     @property
     def is_strict(self) -> bool:
