@@ -10,6 +10,7 @@ import pytest
 import tftrt_dyn
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.runtime import general, recordings
+from tftrt_dyn.runtime.loan import Loan
 
 EXAMPLE = SimpleNamespace(shapes=((1,),))
 
@@ -27,6 +28,11 @@ class FakeLane:
 
     def close(self):
         self.is_closed = True
+
+
+def borrow(pool, *wanted, **options):
+    pool.lend(loan := Loan(), *wanted, **options)
+    return loan
 
 
 @pytest.fixture
@@ -47,9 +53,9 @@ def test_a_shape_is_recorded_at_its_third_call_for_all_its_parts(make_recordings
     pool, traffic = make_recordings()
     assert [pool.due(traffic, 4) for _ in range(3)] == [0, 0, 4]
     pool.add(traffic, EXAMPLE, 3, wait=True)
-    assert pool.take([traffic] * 4, wait=True) is None
+    assert not borrow(pool, [traffic] * 4, wait=True).lanes
     pool.add(traffic, EXAMPLE, 1, wait=True)
-    assert len(set(pool.take([traffic] * 4, wait=False))) == 4
+    assert len(set(borrow(pool, [traffic] * 4, wait=False).lanes)) == 4
 
 
 def test_calls_that_need_several_lanes_never_share_one_or_wait_for_ever(make_recordings):
@@ -58,12 +64,12 @@ def test_calls_that_need_several_lanes_never_share_one_or_wait_for_ever(make_rec
 
     def call(number):
         wanted = [traffic] * (1 + number % 4)
-        lanes = pool.take(wanted, wait=True)
+        lanes = (loan := borrow(pool, wanted, wait=True)).lanes
         is_alone = held.isdisjoint(lanes)
         held.update(lanes)
         threading.Event().wait(0.001)
         held.difference_update(lanes)
-        pool.give_back(wanted, lanes)
+        loan.end()
         return is_alone
 
     with ThreadPoolExecutor(8) as threads:
@@ -91,16 +97,16 @@ def test_unused_recordings_give_way(make_recordings, monkeypatch):
     old.last_used -= 2 * recordings.IDLE_SECONDS
     pool.has_room(new, 1)
     tftrt_dyn.wait_until_idle()
-    assert lane.is_closed and pool.has_room(new, 1) and pool.take([old], wait=True) is None
+    assert lane.is_closed and pool.has_room(new, 1) and not borrow(pool, [old], wait=True).lanes
 
 
 def test_general_lanes_are_few():
     pool = general.GeneralLanes(FakeLane)
 
     def call(_):
-        lane = pool.take()
+        [lane] = (loan := borrow(pool)).lanes
         threading.Event().wait(0.001)
-        pool.give_back([lane])
+        loan.end()
         return lane
 
     with ThreadPoolExecutor(16) as threads:
@@ -109,11 +115,11 @@ def test_general_lanes_are_few():
 
 def test_a_general_lane_that_holds_many_shapes_is_dropped():
     pool = general.GeneralLanes(FakeLane)
-    lane = pool.take()
+    [lane] = (loan := borrow(pool)).lanes
     lane.is_worn = True
-    pool.give_back([lane])
+    loan.end()
     tftrt_dyn.wait_until_idle()
-    assert lane.is_closed and pool.take() is not lane
+    assert lane.is_closed and borrow(pool).lanes != [lane]
 
 
 def test_a_general_lane_that_cannot_be_made_takes_no_turn():
@@ -123,4 +129,5 @@ def test_a_general_lane_that_cannot_be_made_takes_no_turn():
     pool = general.GeneralLanes(make)
     for _ in range(general.MOST_LANES + 1):
         with pytest.raises(Fallback):
-            pool.take()
+            pool.lend(loan := Loan())
+        loan.end()

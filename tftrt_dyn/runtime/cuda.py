@@ -99,6 +99,6 @@ class Buffer:
         return self.address
 
     def free(self) -> None:
-        if self.address:
-            (driver.cuMemFreeHost if self._pinned else driver.cuMemFree)(self.address)
-        self.address = self.size = 0
+        address, self.address, self.size = self.address, 0, 0
+        if address:
+            (driver.cuMemFreeHost if self._pinned else driver.cuMemFree)(address)

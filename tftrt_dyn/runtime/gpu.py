@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -16,10 +16,10 @@ from tftrt_dyn.runtime.cuda import OnDevice
 from tftrt_dyn.runtime.general import GeneralLanes
 from tftrt_dyn.runtime.lanes import Lane
 from tftrt_dyn.runtime.loaded_plan import LoadedPlan
+from tftrt_dyn.runtime.loan import Loan
 from tftrt_dyn.runtime.recordings import MOST_SHAPES, Recordings, Traffic
 
 Records = Literal["in the background", "at once", "never"]
-GiveBack = Callable[[Sequence[Lane]], None]
 
 
 class GpuExecutor:
@@ -73,21 +73,22 @@ class GpuExecutor:
                 self._for_any_shape = None
 
     def _run(self, call: Call, profile: int, values: tuple[Shape, ...]) -> None:
-        parts, lanes, give_back = self._take(call, profile, values)
-        running = list(zip(lanes, parts, strict=True))
+        loan = Loan()
         try:
+            parts = self._borrow(loan, call, profile, values)
+            running = list(zip(loan.lanes, parts, strict=True))
             for lane, part in running:
                 lane.stage(part, values)
             for lane, part in running:
                 lane.start(part, values)
             for lane, part in running:
                 lane.finish(part)
+            loan.end()
         except BaseException:
-            for lane in lanes:
+            for lane in filter(None, loan.lanes):
                 lane.drain()
+            loan.end()
             raise
-        finally:
-            give_back(lanes)
 
     def _parts(
         self, call: Call, profile: int, values: tuple[Shape, ...], stream: int | None
@@ -97,23 +98,24 @@ class GpuExecutor:
         parts = list(split(call, self._entry, self._plan, rows)) if rows else [call]
         return parts, [self._recordings.traffic(part.shapes, values, profile, stream) for part in parts]
 
-    def _take(self, call: Call, profile: int, values: tuple[Shape, ...]) -> tuple[list[Call], list[Lane], GiveBack]:
-        """The parts of a call, a lane for each that nobody else has, and how to return those."""
+    def _borrow(self, loan: Loan, call: Call, profile: int, values: tuple[Shape, ...]) -> list[Call]:
+        """The parts of a call, each of which gets a lane that nobody else has."""
         parts, wanted = self._parts(call, profile, values, call.stream)
-        if not (lanes := self._recordings.take(wanted, wait=False)):
-            if self._records == "at once":
-                self._record(parts, wanted, wait=True)
-            for traffic, part in dict(zip(wanted, parts, strict=True)).items():
-                needed = wanted.count(traffic)
-                if len(traffic.idle) < needed and (count := self._recordings.due(traffic, needed)):
-                    self._recordings.add(traffic, memory.snapshot(part, self._entry), count)
-            lanes = self._recordings.take(wanted, wait=True)
-        if lanes:
-            return parts, lanes, functools.partial(self._recordings.give_back, wanted)
+        if self._recordings.lend(loan, wanted, wait=False):
+            return parts
+        if self._records == "at once":
+            self._record(parts, wanted, wait=True)
+        for traffic, part in dict(zip(wanted, parts, strict=True)).items():
+            needed = wanted.count(traffic)
+            if len(traffic.idle) < needed and (count := self._recordings.due(traffic, needed)):
+                self._recordings.add(traffic, memory.snapshot(part, self._entry), count)
+        if self._recordings.lend(loan, wanted, wait=True):
+            return parts
         if (key := (profile, call.stream)) not in self._general:
             assert self._for_any_shape
             self._general.setdefault(key, GeneralLanes(functools.partial(Lane, self._for_any_shape, *key)))
-        return [call], [self._general[key].take()], self._general[key].give_back
+        self._general[key].lend(loan)
+        return [call]
 
     def _record(self, parts: Sequence[Call], wanted: Sequence[Traffic], wait: bool) -> None:
         """Make the recordings that these parts, which have host tensors, still lack."""

@@ -97,7 +97,10 @@ class Lane:
             check(driver.cuStreamSynchronize(self._cuda_stream))
         if self._guarded and not ctypes.c_bool.from_address(self._guard).value:
             raise GuardFailed
-        staging.complete([piece for copy in self._results for piece in staging.begin_copy(*copy)])
+        self._staged = []
+        for copy in self._results:
+            staging.begin_copy(self._staged, *copy)
+        staging.complete(self._staged)
         for index in self._context.late_outputs:
             address, shape, size = self._context.late_output(index)
             self._copy(call.allocate(index, shape), address, size)
@@ -116,7 +119,7 @@ class Lane:
     def _begin_copies(self, call: Call, binding: Binding) -> None:
         pinned, self._staged = self._pinned.reserve(binding.total_bytes), []
         for slot in binding.inputs:
-            self._staged += staging.begin_copy(pinned + slot.offset, call.pointers[slot.position], slot.size)
+            staging.begin_copy(self._staged, pinned + slot.offset, call.pointers[slot.position], slot.size)
 
     def _enqueue_with_copies(self, binding: Binding, stream: int) -> None:
         """A run from pinned memory to pinned memory."""
@@ -190,8 +193,8 @@ class Lane:
 
     def drain(self) -> None:
         """Wait out whatever a failed call has queued, before its tensors go away."""
-        for piece in self._staged:
-            piece.abandon()
+        while self._staged:
+            self._staged.pop().abandon()
         driver.cuStreamSynchronize(self._cuda_stream)
 
     def close(self) -> None:

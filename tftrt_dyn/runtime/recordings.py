@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from tftrt_dyn.runtime.call import Call, Shape
 from tftrt_dyn.runtime.cuda import OnDevice
 from tftrt_dyn.runtime.lanes import Lane
 from tftrt_dyn.runtime.loaded_plan import LoadedPlan
+from tftrt_dyn.runtime.loan import Loan
 
 CALLS_BEFORE_RECORDING = 3
 MOST_RECORDINGS, MOST_RECORDINGS_OF_A_SHAPE, MOST_RECORDED_BYTES = 32, 8, 4 << 30
@@ -46,7 +48,8 @@ class Recordings:
         self._enabled, self._needs_graph, self._captures = enabled, needs_graph, True
         self._traffic: dict[tuple, Traffic] = {}
         self._lanes: list[Lane] = []
-        self._recording, self._changed = threading.Lock(), threading.Condition()
+        self._recording, self._lock = threading.Lock(), threading.RLock()
+        self._changed = threading.Condition(self._lock)
 
     def traffic(
         self, shapes: tuple[Shape, ...], values: tuple[Shape, ...], profile: int, stream: int | None
@@ -59,19 +62,24 @@ class Recordings:
         traffic.last_used = time.monotonic()
         return traffic
 
-    def take(self, wanted: Sequence[Traffic], wait: bool) -> list[Lane] | None:
+    def lend(self, loan: Loan, wanted: Sequence[Traffic], wait: bool) -> bool:
         """A lane for each, all at once, so that no two calls wait for each other. With `wait`, busy ones will do."""
-        with self._changed:
-            while any(len(each.idle) < wanted.count(each) for each in wanted):
-                if not wait or any(each.ready < wanted.count(each) for each in wanted):
-                    return None
+        with self._lock:
+            while short := [each for each in wanted if len(each.idle) < wanted.count(each)]:
+                if not wait or any(each.ready < wanted.count(each) for each in short):
+                    return False
                 self._changed.wait()
-            return [each.idle.pop() for each in wanted]
+            loan.give_back = functools.partial(self._give_back, wanted)
+            for each in wanted:
+                loan.lanes += each.idle[-1:]
+                del each.idle[-1]
+            return True
 
-    def give_back(self, wanted: Sequence[Traffic], lanes: Sequence[Lane]) -> None:
-        with self._changed:
-            for traffic, lane in zip(wanted, lanes, strict=True):
-                traffic.idle.append(lane)
+    def _give_back(self, wanted: Sequence[Traffic], lanes: list[Lane]) -> None:
+        with self._lock:
+            for traffic in wanted[: len(lanes)][::-1]:
+                traffic.idle += lanes[-1:]
+                del lanes[-1]
             self._changed.notify_all()
 
     def due(self, traffic: Traffic, needed: int) -> int:
@@ -97,7 +105,7 @@ class Recordings:
 
     def add(self, traffic: Traffic, example: Call, count: int, wait: bool = False) -> None:
         """`example` has host tensors, which outlive the call that they came from."""
-        with self._changed:
+        with self._lock:
             traffic.ordered += count
         for _ in range(count):
             if wait:
@@ -123,10 +131,10 @@ class Recordings:
                 pass
             finally:
                 self._lanes += [lane] if lane else []
-                with self._changed:
+                with self._lock:
                     if lane:
                         traffic.ready, traffic.misses, traffic.last_used = traffic.ready + 1, 0, time.monotonic()
-                        self.give_back([traffic], [lane])
+                        self._give_back([traffic], [lane])
                     else:
                         traffic.ordered, traffic.misses = traffic.ordered - 1, -_CALLS_AFTER_A_FAILURE
 
@@ -150,7 +158,7 @@ class Recordings:
     def _evict(self) -> None:
         with self._recording:
             stale: list[Lane] = []
-            with self._changed:
+            with self._lock:
                 for traffic in [each for each in list(self._traffic.values()) if each.is_stale]:
                     count = len(traffic.idle)
                     stale += traffic.idle

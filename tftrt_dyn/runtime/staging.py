@@ -21,7 +21,7 @@ class Piece:
 
     def __init__(self, to: int, source: int, size: int) -> None:
         self._to, self._source, self._size = to, source, size
-        self._lock = threading.Lock()  # It costs a fraction of what a Future does.
+        self._lock = threading.RLock()  # A thread that is interrupted while it holds this must still get to `abandon`.
 
     def copy_unless_taken(self) -> None:
         if self._lock.acquire(blocking=False):
@@ -39,19 +39,18 @@ _pieces: queue.SimpleQueue[Piece] = queue.SimpleQueue()
 _unstarted = threading.Lock()
 
 
-def begin_copy(to: int, source: int, size: int) -> list[Piece]:
-    """Start a copy. The caller must `complete` the pieces, or `abandon` each."""
+def begin_copy(begun: list[Piece], to: int, source: int, size: int) -> None:
+    """Start a copy. Its pieces are in `begun` before any moves, and the caller must `complete` or `abandon` them."""
     count = min(THREADS, size // PIECE_BYTES)
     if count < 2:
-        return [Piece(to, source, size)]
+        return begun.append(Piece(to, source, size))
     if _unstarted.acquire(blocking=False):
         for _ in range(THREADS - 1):
             threading.Thread(target=_work, name="tftrt_dyn_copy", daemon=True).start()
     step = -(-size // count)
-    pieces = [Piece(to + at, source + at, min(step, size - at)) for at in range(0, size, step)]
-    for piece in pieces:
-        _pieces.put(piece)
-    return pieces
+    for at in range(0, size, step):
+        begun.append(Piece(to + at, source + at, min(step, size - at)))
+        _pieces.put(begun[-1])
 
 
 def complete(pieces: Sequence[Piece]) -> None:
