@@ -23,7 +23,7 @@ import numpy as np
 from absl import app, flags
 
 import tftrt_dyn
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, through_graph
 from benchmarks.table import markdown_tables
 from benchmarks.timeline import timeline
 from benchmarks.workloads import WORKLOADS
@@ -55,21 +55,24 @@ def _contend(model: str, contender: str, parent: Connection) -> None:
             for batch in workload.batches
             for column, device in _DEVICES.items()
         }
-        for tensors in [*inputs.values()] * 2:
-            timing.warm_up(function, tensors)
+        callers = dict.fromkeys(inputs, function)
+        for batch in workload.batches if contender == "ours_fp16" else ():
+            inputs[batch, "graph_ms"], callers[batch, "graph_ms"] = inputs[batch, "host_ms"], through_graph(function)
+        for key in [*inputs] * 2:
+            timing.warm_up(callers[key], inputs[key])
         times: dict[tuple[int, str], list[float]] = {key: [] for key in inputs}
         for _ in range(_TURNS):
             parent.send(_READY)
             parent.recv()
             for key, tensors in inputs.items():
                 calls = range(_CALLS_TO_WAKE + timing.TIMED_CALLS // _TURNS)
-                times[key] += [timing.milliseconds(function, tensors[at % 2]) for at in calls][_CALLS_TO_WAKE:]
+                times[key] += [timing.milliseconds(callers[key], tensors[at % 2]) for at in calls][_CALLS_TO_WAKE:]
         rows = []
         for batch in workload.batches:
             answers = [timing.call(function, tensors) for tensors in inputs[batch, "host_ms"]]
             outputs = [[each[workload.checked_output or next(iter(each))]] for each in answers]
             rows.append({"model": model, "batch": batch, "contender": contender, "outputs": outputs})
-            rows[-1] |= {column: float(np.median(times[batch, column])) for column in _DEVICES}
+            rows[-1] |= {column: float(np.median(each)) for (of, column), each in times.items() if of == batch}
             if contender == "ours_fp16":
                 rows[-1]["timeline"] = timeline(function, inputs[batch, "host_ms"], inputs[batch, "gpu_ms"][0])
         assert not any(each.fallbacks for each in tftrt_dyn.stats()), tftrt_dyn.stats()

@@ -28,6 +28,11 @@ def signature(path: str) -> Any:
     return _loaded[-1].signatures["serving_default"]
 
 
+def through_graph(function: Any) -> Any:
+    """A converted signature without its shortcut, as it runs inside a larger graph or a server."""
+    return super(type(function), function).__call__
+
+
 def tensorflow(model: Servable, samples: Sequence[Feed]) -> Any:
     return signature(saved(model))
 

@@ -18,6 +18,7 @@ TITLES = {
     "onnx_fp16": "ONNX route",
     "ours_fp32": "Ours FP32",
     "ours_fp16": "Ours FP16",
+    "ours_graph": "Ours FP16, by graph",
     "ours_bf16": "Ours BF16",
     "ours_int8": "Ours INT8",
 }
@@ -28,7 +29,10 @@ def best_times(results: Sequence[Mapping[str, Any]], column: str) -> Times:
     """By model and batch. The faster XLA is the best one, but only where both were timed."""
     times: Times = {}
     for result in results:
-        times.setdefault((result["model"], result["batch"]), {})[result["contender"]] = result[column]
+        row = times.setdefault((result["model"], result["batch"]), {})
+        row[result["contender"]] = result[column]
+        if column == "host_ms" and "graph_ms" in result:
+            row["ours_graph"] = result["graph_ms"]
     for row in times.values():
         if len(both := [name for name in row if name.startswith("xla")]) == 2:
             row["xla"] = min(row.pop(name) for name in both)

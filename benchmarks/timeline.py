@@ -1,4 +1,4 @@
-"""Where the time of a call goes, from timestamps around the engine op and its lanes."""
+"""Where the time of a call goes, from timestamps around the engine and its lanes."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ import tensorflow as tf
 
 from tftrt_dyn import timing
 from tftrt_dyn.runtime import cuda
-from tftrt_dyn.runtime.kernels import EngineKernel
+from tftrt_dyn.runtime.door import Door
 from tftrt_dyn.runtime.lanes import Lane
 
-STEPS = ("TensorFlow, before", "Copying in and launching", "Waiting and copying out", "TensorFlow and NumPy, after")
+STEPS = ("Reading the arguments", "Copying in and launching", "Waiting and copying out", "Making NumPy arrays")
 ENGINE = "The engine alone"
 
 
@@ -25,10 +25,11 @@ def _watching(owner: type, method: str) -> Iterator[list[tuple[Any, float, float
     """The object, start and end of each call of a method."""
     original, calls = getattr(owner, method), []
 
-    def watched(instance: Any, *arguments: Any) -> None:
+    def watched(instance: Any, *arguments: Any) -> Any:
         started = time.perf_counter()
-        original(instance, *arguments)
+        result = original(instance, *arguments)
         calls.append((instance, started, time.perf_counter()))
+        return result
 
     with mock.patch.object(owner, method, watched):
         yield calls
@@ -39,10 +40,10 @@ def timeline(
 ) -> dict[str, float]:
     """Medians in ms, for a model of one engine."""
     steps = []
-    with _watching(EngineKernel, "compute") as ops, _watching(Lane, "start") as launches:
+    with _watching(Door, "run") as runs, _watching(Lane, "start") as launches:
         for index in range(timing.TIMED_CALLS):
             total, ended = timing.milliseconds(function, on_host[index % len(on_host)]), time.perf_counter()
-            _, entered, left = ops[-1]
+            _, entered, left = runs[-1]
             steps.append(np.diff([ended - total / 1e3, entered, launches[-1][2], left, ended]) * 1e3)
         timing.call(function, on_gpu)
     return dict(zip(STEPS, np.median(steps, 0).tolist(), strict=True)) | _replayed(launches[-1][0])
