@@ -28,6 +28,7 @@ import tensorflow as tf
 from cuda.bindings import driver
 
 import tftrt_dyn
+from benchmarks.contenders import through_graph
 from tftrt_dyn.runtime import cuda, once
 
 THREADS = 16
@@ -103,7 +104,8 @@ def threads(path: str, calls: int, deadline: float) -> int:
 
     def work(thread: int, count: int) -> list[bool]:
         steps = (step for step in range(thread, thread + count) if time.monotonic() < deadline)
-        return [cases[thread][step % len(shapes)].is_right(signature) for step in steps]
+        function = through_graph(signature) if thread % 4 > 1 else signature
+        return [cases[thread][step % len(shapes)].is_right(function) for step in steps]
 
     with ThreadPoolExecutor(THREADS) as pool:
 

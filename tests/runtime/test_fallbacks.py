@@ -142,10 +142,11 @@ def test_no_memory_for_an_output_falls_back_or_is_a_clean_error(converted, runni
     with monkeypatch.context() as patch:
         patch.setattr(once, "RETRY_SECONDS", 0)
         patch.setattr(c_api.CApi, "allocate_output", only_small)
-        check(model, feed())
         patch.setenv("TFTRT_DYN_STRICT", "1")
         with pytest.raises(tf.errors.ResourceExhaustedError, match="none left"):
             check(model, feed())
+        patch.delenv("TFTRT_DYN_STRICT")
+        check(model, feed())
     check(model, feed())
     assert counters(converted) == (1, {"out_of_memory": 1})
 
