@@ -14,7 +14,7 @@ from cuda.bindings import driver
 
 from tftrt_dyn import ShapeRange
 from tftrt_dyn.engine.manifest import GUARD_NAME, EngineEntry, Plan, Profile, Recipe
-from tftrt_dyn.runtime import cuda, gpu
+from tftrt_dyn.runtime import cuda, gpu, pinned_arrays
 from tftrt_dyn.runtime.call import call_on_arrays, host_array
 
 FLOAT = np.dtype(np.float32)
@@ -56,9 +56,9 @@ class Driver:
         return 0
 
     def cuMemAlloc(self, size, flags=0):
-        block = np.full(size, 0xFF, np.uint8)
-        self.blocks[block.ctypes.data] = block
-        return 0, block.ctypes.data
+        block = np.full(size + cuda.ALIGNMENT, 0xFF, np.uint8)
+        self.blocks[address := block.ctypes.data + -block.ctypes.data % cuda.ALIGNMENT] = block
+        return 0, address
 
     def cuMemFree(self, address):
         del self.blocks[address]
@@ -109,6 +109,8 @@ def install(monkeypatch):
     for name in dir(fake):
         if name.startswith("cu"):
             monkeypatch.setattr(driver, name, getattr(fake, name), raising=False)
+    for name, empty in {"_blocks": [], "_free": collections.defaultdict(list), "_ordered": set()}.items():
+        monkeypatch.setattr(pinned_arrays, name, empty)
     monkeypatch.setattr(cuda, "quick_driver", lambda: fake)
     monkeypatch.setattr(cuda, "primary_context", lambda device: 1)
 
@@ -134,6 +136,6 @@ def executor(records="at once"):
 
 
 def run(executor, x):
-    call, outputs = call_on_arrays([x], [FLOAT], [FLOAT])
+    call, outputs = call_on_arrays([x], [FLOAT], [FLOAT], gpu=0)
     executor.execute(call, 0, ())
     return outputs[0]

@@ -223,6 +223,17 @@ def test_the_engine_comes_back_after_tensorflow_drops_its_kernels(converted):
         tf.random.set_seed(0)
 
 
+def test_large_results_keep_their_values_while_later_calls_run(tmp_path):
+    x = np.arange(1 << 20, dtype=np.float32).reshape(4, -1)
+    _, model = convert_function(lambda x: {"y": x + x}, tmp_path, [x], x=tf.TensorSpec([None, x.shape[1]]))
+    kept = {}
+    for number in range(24):
+        result = model.signatures[DEFAULT](x=x + number)["y"]
+        kept |= {number: result} if number % 3 == 0 else {}
+        tftrt_dyn.wait_until_idle()
+    assert all(np.array_equal(y, 2 * (x + number)) for number, y in kept.items())
+
+
 def test_the_engine_goes_with_its_model_and_the_results_stay(converted, given):
     model = load(converted)
     results = [model.signatures[DEFAULT](x=given(feed()))["y"] for _ in range(2)]

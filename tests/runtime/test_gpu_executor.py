@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from tests.runtime import fake_gpu
+from tftrt_dyn import wait_until_idle
 from tftrt_dyn.errors import GuardFailed
-from tftrt_dyn.runtime import chunks, cuda, general, staging
+from tftrt_dyn.runtime import chunks, cuda, general, pinned_arrays, staging
 
 pytestmark = pytest.mark.skipif(cuda.device_count() > 0, reason="it would replace the driver under real engines")
 
@@ -19,7 +20,9 @@ pytestmark = pytest.mark.skipif(cuda.device_count() > 0, reason="it would replac
 def driver(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 1 << 12)
     monkeypatch.setattr(staging, "PIECE_BYTES", 1 << 11)
-    return fake_gpu.install(monkeypatch)
+    monkeypatch.setattr(pinned_arrays, "LEAST_BYTES", 1 << 12)
+    yield fake_gpu.install(monkeypatch)
+    wait_until_idle()
 
 
 def check(executor, rows, seed=0):
@@ -28,12 +31,25 @@ def check(executor, rows, seed=0):
 
 
 @pytest.mark.parametrize(("rows", "launches"), [(1, 1), (4, 2), (5, 2), (9, 3), (16, 4)])
-def test_a_large_batch_runs_in_chunks_and_all_memory_is_freed(driver, rows, launches):
+def test_a_large_batch_runs_in_chunks_and_its_lanes_are_freed(driver, rows, launches):
     executor = fake_gpu.executor()
     check(executor, rows)
     assert driver.launches == launches
     executor.close()
-    assert not driver.blocks
+    wait_until_idle()
+    assert all(map(pinned_arrays.holds, driver.blocks))
+
+
+def test_large_results_are_pinned_up_to_a_limit_and_never_overwritten(driver, monkeypatch):
+    monkeypatch.setattr(pinned_arrays, "MOST_BYTES", 3 << 14)
+    executor, views = fake_gpu.executor(), []
+    for _ in range(2):
+        views.clear()
+        for number in range(8):
+            views.append(fake_gpu.run(executor, np.full((7, 512), number, np.float32))[1:])
+            wait_until_idle()
+        assert [np.unique(view).tolist() for view in views] == [[2 * number] for number in range(8)]
+        assert sum(pinned_arrays.holds(view.ctypes.data) for view in views) == 3
 
 
 @pytest.mark.parametrize("records", ["never", "at once", "in the background"])

@@ -9,6 +9,7 @@ import numpy as np
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework.ops import EagerTensor
 
+from tftrt_dyn.runtime import cuda
 from tftrt_dyn.runtime.call import call_on_arrays
 from tftrt_dyn.runtime.door import Door
 from tftrt_dyn.runtime.op import CALL_OP
@@ -23,12 +24,13 @@ class OnHost:
 
     def __init__(self, door: Door, engine_op: Any, inputs: Sequence[Any]) -> None:
         self._door, self._device = door, settings.device_for_host_tensors
+        self._gpu = self._device if cuda.device_count() else None
         self._input_dtypes = [np.dtype(tensor.dtype.as_numpy_dtype) for tensor in inputs]
         self._output_dtypes = [np.dtype(tensor.dtype.as_numpy_dtype) for tensor in engine_op.outputs[1:]]
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any] | None:
         arrays = [each._numpy() if type(each) is EagerTensor else each for each in inputs]
-        call, outputs = call_on_arrays(arrays, self._input_dtypes, self._output_dtypes)
+        call, outputs = call_on_arrays(arrays, self._input_dtypes, self._output_dtypes, self._gpu)
         return [EagerTensor(array, HOST) for array in outputs] if self._door.run(call, self._device) else None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tftrt_dyn.engine.manifest import EngineEntry, Plan
+from tftrt_dyn.runtime import pinned_arrays
 
 Shape = tuple[int, ...]
 _TENSOR_ALIGNMENT = 64  # TensorFlow makes a tensor of an array without a copy if it is aligned to this.
@@ -36,15 +37,20 @@ def host_array(pointer: int, dtype: np.dtype, shape: Shape) -> np.ndarray:
 
 
 def call_on_arrays(
-    inputs: Sequence[np.ndarray], input_dtypes: Sequence[DTypeLike], output_dtypes: Sequence[DTypeLike]
+    inputs: Sequence[np.ndarray],
+    input_dtypes: Sequence[DTypeLike],
+    output_dtypes: Sequence[DTypeLike],
+    gpu: int | None = None,
 ) -> tuple[Call, list[np.ndarray]]:
-    """A call, and the list in which it leaves its outputs."""
+    """A call, and the list in which it leaves its outputs. With `gpu`, large ones may be in pinned memory."""
     arrays = [np.asarray(array, dtype, order="C") for array, dtype in zip(inputs, input_dtypes, strict=True)]
     outputs = [_UNSET] * len(output_dtypes)
 
     def allocate(index: int, shape: Shape) -> int:
         dtype = np.dtype(output_dtypes[index])
-        block = np.empty(math.prod(shape) * dtype.itemsize + _TENSOR_ALIGNMENT, np.uint8)
+        size = math.prod(shape) * dtype.itemsize
+        if gpu is None or (block := pinned_arrays.take(size, gpu)) is None:
+            block = np.empty(size + _TENSOR_ALIGNMENT, np.uint8)
         start = block.ctypes.data
         offset = -start % _TENSOR_ALIGNMENT
         outputs[index] = np.ndarray(shape, dtype, block, offset)

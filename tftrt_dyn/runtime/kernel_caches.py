@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,7 @@ from tftrt_dyn.runtime import background, disk_cache
 # What a step takes at least if TensorRT prepares its heavy layers for new shapes, and if it compiles kernels.
 PREPARING_SECONDS, COMPILING_SECONDS = 0.015, 0.12
 MOST_SLOW_STEPS = 32
-SPARE_SECONDS = 10
+SPARE_SECONDS, SWEEP_SECONDS = 10, 2
 _MOST_SAVED_BYTES = 32 << 20
 
 
@@ -33,21 +33,30 @@ class Kernels:
 
 
 # TensorRT-RTX leaks 0.15 MB whenever it reads or writes a cache. So one that is given up waits a while for a new user.
-_spares: dict[int, Kernels] = {}
-_numbers = itertools.count()
+_spares: dict[Kernels, float] = {}  # With the time at which each goes.
+_sweeping = threading.Lock()
 
 
 def give_up(kernels: Kernels) -> None:
     """No context may use it any more."""
     if kernels.cache is not None and not kernels.is_worn:
-        _spares[number := next(_numbers)] = kernels
+        _spares[kernels] = time.monotonic() + SPARE_SECONDS
+        _sweep_later()
 
-        def forget() -> None:
-            _spares.pop(number, None)
 
-        timer = threading.Timer(SPARE_SECONDS, background.submit, [forget])
+def _sweep_later() -> None:
+    if _spares and _sweeping.acquire(blocking=False):
+        timer = threading.Timer(SWEEP_SECONDS, background.submit, [_sweep])
         timer.daemon = True
         timer.start()
+
+
+def _sweep() -> None:
+    for kernels, until in list(_spares.items()):
+        if until <= time.monotonic():
+            _spares.pop(kernels, None)
+    _sweeping.release()
+    _sweep_later()
 
 
 class KernelCaches:
@@ -63,8 +72,8 @@ class KernelCaches:
     def take(self, name: str, similar: str) -> Kernels:
         """It starts from the `similar` one if nothing was saved for it."""
         key = f"{self._key} {name}"
-        for number, spare in list(_spares.items()):
-            if (spare.key, spare.device) == (key, self._device) and _spares.pop(number, None) is spare:
+        for spare in list(_spares)[::-1]:  # The latest first, so that any surplus goes.
+            if (spare.key, spare.device) == (key, self._device) and _spares.pop(spare, 0):
                 return spare
         return Kernels(key, self._device, self._create(self._read(key) or self._read(f"{self._key} {similar}")))
 

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from cuda.bindings import driver
 
 from tftrt_dyn.errors import Fallback, GuardFailed
-from tftrt_dyn.runtime import capture_gate, staging
+from tftrt_dyn.runtime import capture_gate
 from tftrt_dyn.runtime.call import Call, Shape
 from tftrt_dyn.runtime.context import Binding, Context, Slot
 from tftrt_dyn.runtime.cuda import ALIGNMENT, WORKSPACE_ALIGNMENT, Buffer, OnDevice, aligned, check, launch
+from tftrt_dyn.runtime.host_copies import HostCopies
 from tftrt_dyn.runtime.loaded_plan import LoadedPlan
 
 
@@ -26,11 +27,9 @@ class Lane:
         self._stream = self._own_stream if stream is None else stream
         self._cuda_stream = driver.CUstream(self._stream)
         self._guarded, self._on_device = plan.plan.guarded, OnDevice(plan.device)
-        self._device, self._pinned = Buffer(), Buffer(pinned=True)
+        self._device, self._copies = Buffer(), HostCopies()
         self._graph = None
-        self._staged: list[staging.Piece] = []
         self._pointed: Binding | None = None
-        self._results: list[tuple[int, int, int]] = []  # What `finish` copies: to where, from where, how much.
         try:
             self._context = Context(plan, profile, self._own_stream, specialise)
             check(driver.cuStreamSynchronize(self._own_stream))  # A profile is set asynchronously.
@@ -55,8 +54,8 @@ class Lane:
         binding = self._bind_to_own_memory(call, values, stream)
         if as_graph and not self._context.is_capturable(stream):
             raise Fallback("not_capturable", "it needs the host while it runs")
-        self._begin_copies(call, binding)
-        staging.complete(self._staged)
+        self._copies.begin_inputs(call, binding)
+        self._copies.complete_inputs()
         self._enqueue_with_copies(binding, stream)
         check(driver.cuStreamSynchronize(stream))
         if as_graph:
@@ -82,7 +81,7 @@ class Lane:
 
     def stage(self, call: Call, values: tuple[Shape, ...]) -> None:
         if call.stream is None:
-            self._begin_copies(call, self._bind_to_own_memory(call, values, self._stream))
+            self._copies.begin_inputs(call, self._bind_to_own_memory(call, values, self._stream))
 
     def start(self, call: Call, values: tuple[Shape, ...]) -> None:
         if call.stream is None:
@@ -97,10 +96,7 @@ class Lane:
             check(driver.cuStreamSynchronize(self._cuda_stream))
         if self._guarded and not ctypes.c_bool.from_address(self._guard).value:
             raise GuardFailed
-        self._staged = []
-        for copy in self._results:
-            staging.begin_copy(self._staged, *copy)
-        staging.complete(self._staged)
+        self._copies.complete_outputs()
         for index in self._context.late_outputs:
             address, shape, size = self._context.late_output(index)
             self._copy(call.allocate(index, shape), address, size)
@@ -116,34 +112,20 @@ class Lane:
             self._pointed = binding
         return binding
 
-    def _begin_copies(self, call: Call, binding: Binding) -> None:
-        pinned, self._staged = self._pinned.reserve(binding.total_bytes), []
-        for slot in binding.inputs:
-            staging.begin_copy(self._staged, pinned + slot.offset, call.pointers[slot.position], slot.size)
-
     def _enqueue_with_copies(self, binding: Binding, stream: int) -> None:
-        """A run from pinned memory to pinned memory."""
-        pinned, device, split = self._pinned.address, self._device.address, binding.input_bytes
-        if split:
-            check(driver.cuMemcpyHtoDAsync(device, pinned, split, stream))
-        self._context.enqueue(stream)
-        if binding.total_bytes > split:
-            check(driver.cuMemcpyDtoHAsync(pinned + split, device + split, binding.total_bytes - split, stream))
+        self._copies.enqueue_around(self._context.enqueue, binding, self._device.address, stream)
 
     def _start_from_host(self, call: Call, values: tuple[Shape, ...]) -> None:
         binding = self._bind_to_own_memory(call, values, self._stream)
-        pinned = self._pinned.address
-        staging.complete(self._staged)
+        self._copies.complete_inputs()
         if self._graph:
             launch(self._graph, self._stream)
         else:
             self._enqueue_with_copies(binding, self._stream)
-        outputs = self._without_guard(binding.outputs)
-        self._results = [
-            (call.allocate(slot.position, slot.shape), pinned + slot.offset, slot.size) for slot in outputs
-        ]
+        results = self._without_guard(binding.outputs)
+        self._copies.begin_outputs(call, binding, results, self._device.address, self._stream)
         if self._guarded:
-            self._guard = pinned + binding.outputs[-1].offset
+            self._guard = self._copies.pinned.address + binding.outputs[-1].offset
 
     def _start_graph_on_gpu(self, call: Call, values: tuple[Shape, ...]) -> None:
         binding, device = self._bind_to_own_memory(call, values, self._stream), self._device.address
@@ -184,7 +166,7 @@ class Lane:
         return outputs[:-1] if self._guarded else outputs
 
     def _fetch_guard(self, address: int) -> None:
-        self._guard = self._pinned.reserve(1)
+        self._guard = self._copies.pinned.reserve(1)
         self._copy(self._guard, address, 1)
 
     def _copy(self, to: int, source: int, size: int) -> None:
@@ -193,8 +175,7 @@ class Lane:
 
     def drain(self) -> None:
         """Wait out whatever a failed call has queued, before its tensors go away."""
-        while self._staged:
-            self._staged.pop().abandon()
+        self._copies.abandon()
         driver.cuStreamSynchronize(self._cuda_stream)
 
     def close(self) -> None:
@@ -204,5 +185,5 @@ class Lane:
                 driver.cuGraphExecDestroy(self._graph)
             self._context.close()
             self._device.free()
-            self._pinned.free()
+            self._copies.pinned.free()
             driver.cuStreamDestroy(self._own_stream)
