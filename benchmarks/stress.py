@@ -73,10 +73,16 @@ def free_bytes() -> tuple[int, int]:
         return driver.cuMemGetInfo()[1:]
 
 
+class _MallocInfo(ctypes.Structure):
+    _fields_ = (("fields", ctypes.c_size_t * 10),)  # Number 4 is the bytes in mapped blocks, and 7 those in others.
+
+
 def memory() -> str:
     tftrt_dyn.wait_until_idle()
     ctypes.CDLL(None).malloc_trim(0)  # Or the figure would follow what malloc keeps of freed memory.
-    host = f"host {int(Path('/proc/self/statm').read_text().split()[1]) * os.sysconf('SC_PAGE_SIZE') / 2**20:.1f} MiB"
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    heap = ctypes.CFUNCTYPE(_MallocInfo)(("mallinfo2", ctypes.CDLL(None)))().fields
+    host = f"host {resident / 2**20:.1f} MiB resident, {(heap[4] + heap[7]) / 2**20:.1f} MiB in use"
     if not cuda.device_count():
         return host
     free, total = free_bytes()

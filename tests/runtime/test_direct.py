@@ -17,6 +17,7 @@ from tests.support import DEFAULT, save
 from tftrt_dyn.direct import ways
 from tftrt_dyn.runtime import cuda
 from tftrt_dyn.runtime.kernels import EngineKernel
+from tftrt_dyn.runtime.settings import settings
 from tftrt_dyn.timing import placed
 
 pytestmark = pytest.mark.usefixtures("running")
@@ -212,6 +213,14 @@ def test_the_model_loads_where_the_shortcut_is_unknown(converted, graph_calls, m
     for _ in range(2):
         tiny.check(model, feed())
     assert graph_calls.call_count == 2
+
+
+def test_host_tensors_go_to_the_first_gpu_that_tensorflow_may_use(monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: visible)
+    visible = [tf.config.PhysicalDevice(f"/physical_device:GPU:{number}", "GPU") for number in (2, 3)]
+    assert settings.device_for_host_tensors == 2
+    visible = []
+    assert settings.device_for_host_tensors == 0
 
 
 def test_the_engine_comes_back_after_tensorflow_drops_its_kernels(converted):

@@ -81,7 +81,7 @@ def test_versions_and_an_overwritten_path_share_nothing(converted, tmp_path):
 
 EXIT = """
 import atexit, sys, threading
-atexit.register(lambda: LATE and print("late", tiny.check(model, tiny.feed())))
+atexit.register(lambda: LATE and print("late", tiny.check(model, tiny.feed()) or tiny.check(model, tiny.feed())))
 import tensorflow as tf, tftrt_dyn
 from tests.runtime import tiny
 from tests.support import engines_running
@@ -102,7 +102,8 @@ def work(function, x):
 
 threads = [] if LATE else [model.signatures["serving_default"], slowly] * 3
 for index, function in enumerate(threads):
-    threading.Thread(target=work, args=(function, tf.constant(tiny.feed(index + 1))), daemon=True).start()
+    x = tiny.feed(index + 1)
+    threading.Thread(target=work, args=(function, tf.constant(x) if index else x), daemon=True).start()
 for _ in threads:
     busy.acquire()
 sys.exit(7)

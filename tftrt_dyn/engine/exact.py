@@ -29,5 +29,5 @@ def add_exact_shapes(engine: BuiltEngine, feeds: Sequence[Arrays]) -> bool:
                 rows = chunk_rows(engine.entry, plan, profile, shapes)
                 is_ranged = any(allowed.min != allowed.max for allowed in profile.shapes)
                 found += [shapes, *(chunk_shapes(plan, shapes, rows) if rows else ())] * is_ranged
-        plan.exact_shapes = [list(map(list, shapes)) for shapes in dict.fromkeys(found)]
+        plan.exact_shapes, plan.exact_first = [list(map(list, shapes)) for shapes in dict.fromkeys(found)], True
     return any(plan.exact_shapes for plan in plans)

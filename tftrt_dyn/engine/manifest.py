@@ -12,7 +12,7 @@ from typing import Any
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.options import ShapeRange, ValueRange
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 FILE_PREFIX = "tftrt_dyn_"
 GUARD_NAME = "valid"
 Contents = bytes | memoryview
@@ -93,10 +93,12 @@ class Plan:
     has_control_flow: bool = False
     has_sizes_from_data: bool = False
     asset: Asset | None = None
-    # Input shapes with a profile of their own, after `profiles`. TensorRT compiles those as static, which is faster.
+    # Input shapes with a profile of their own. TensorRT compiles those as static, which is faster.
     exact_shapes: list[list[list[int]]] = field(default_factory=list)
     # The same network for `profiles` with rounded-up sizes in its heavy layers, so that new shapes cost no time.
     bucketed: Asset | None = None
+    # Whether the plan has the exact profiles before the others. Each new context compiles the plan's first profile.
+    exact_first: bool = False
 
     def read(self, folder: Path) -> tuple[bytes, bytes | None]:
         """The plan and the bucketed one."""
@@ -105,7 +107,13 @@ class Plan:
 
     @property
     def built_profiles(self) -> list[Profile]:
-        return [*self.profiles, *(Profile(list(map(ShapeRange, shapes)), []) for shapes in self.exact_shapes)]
+        exact = [Profile(list(map(ShapeRange, shapes)), []) for shapes in self.exact_shapes]
+        return exact + self.profiles if self.exact_first else self.profiles + exact
+
+    def built_index(self, profile: int) -> int:
+        """The place among `built_profiles` of one of `profiles`, or of a `best_profile`."""
+        shift = len(self.exact_shapes) * self.exact_first
+        return (profile + shift) % (len(self.profiles) + len(self.exact_shapes))
 
     def best_profile(self, shapes: Sequence[Sequence[int]], covering: int) -> int:
         listed = list(map(list, shapes))

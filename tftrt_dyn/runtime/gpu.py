@@ -38,7 +38,8 @@ class GpuExecutor:
         self._on_device = OnDevice(device)
         with self._on_device:
             loaded = LoadedPlan(entry, plan, contents, device)
-            general = LoadedPlan(entry, replace(plan, asset=plan.bucketed), bucketed, device) if bucketed else loaded
+            rounded = replace(plan, asset=plan.bucketed, exact_shapes=[])
+            general = LoadedPlan(entry, rounded, bucketed, device) if bucketed else loaded
         self._for_any_shape: LoadedPlan | None = general
         self._recordings = Recordings(loaded, enabled=records != "never", needs_graph=not bucketed)
         self._general: dict[tuple[int, int | None], GeneralLanes] = {}

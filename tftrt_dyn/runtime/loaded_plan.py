@@ -75,7 +75,8 @@ class LoadedPlan:
         with capture_gate.loading():
             started = time.monotonic()
             context, config = self.backend.create_context(self.engine, kernels.cache, specialise)
-            if context is None or (profile and not context.set_optimization_profile_async(profile, stream)):
+            index = self.plan.built_index(profile)
+            if context is None or (index and not context.set_optimization_profile_async(index, stream)):
                 raise self._failure()
             self.caches.note(kernels, time.monotonic() - started, profile)
         return context, config, kernels
