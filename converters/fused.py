@@ -2,8 +2,8 @@
 
 from tftrt_dyn.network import Network, Node, Precision, Value, float16, register_converter
 
-# GELU as x * sigmoid(a * x + b * x**3), which takes half the time. That is the tanh form exactly, and within 0.0003 of
-# the erf form, which is less than float16's rounding of a 1.
+# GELU cannot join the kernel of an INT8 product. On its own it takes half as long as x * sigmoid(a * x + b * x**3).
+# That is the tanh form exactly, and within 0.0003 of the erf form.
 _GELU_GATES = {"GELU_TANH": (1.5957691, 0.0713548), "GELU_ERF": (1.6003142, 0.0694018)}
 
 
@@ -14,7 +14,7 @@ def layer_norm(net: Network, node: Node, x: Value, scale: Value, shift: Value) -
 
 @register_converter("_Fused_Gelu", precision=Precision.FOLLOWS)
 def gelu(net: Network, node: Node, x: Value) -> Value:
-    if x.dtype != float16:
+    if x.dtype != float16 or not net.has_int8:
         return net.activation(node["kind"], x)
     linear, cubic = _GELU_GATES[node["kind"]]
     return x * net.activation("SIGMOID", x * (x * x * cubic + linear))

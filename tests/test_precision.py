@@ -1,10 +1,12 @@
 """Reduced precision: what is reduced, what stays in float32, and that the answers stay right."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tftrt_dyn
+from benchmarks.models import text
 from tests.converters.data import normal
 from tests.support import DEFAULT, call, convert_and_compare, engines_running, save, stats_of
 from tftrt_dyn.engine import backend
@@ -152,3 +154,26 @@ def test_int8_keeps_the_small_channels_beside_a_huge_one(tmp_path):
     wanted = np.asarray(dense(x, 0, WEIGHTS[0] / channels[:, None]))
     assert (abs(got - wanted).max(1) < 0.06 * abs(wanted).max(1)).all()
     assert [(each.engine_calls, each.fallbacks) for each in stats_of(tmp_path / "trt")] == [(1, {})]
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_gelu_beside_int8_is_within_the_rounding_of_float16(tmp_path, approximate):
+    def function(x):
+        halves = tf.cast(x, tf.float16)
+        return {"y": dense(x, 0), "gelu": tf.cast(keras.activations.gelu(halves, approximate), tf.float32)}
+
+    engine = engine_of(function, tmp_path, precision="int8", tolerance=0.1)
+    x = np.float16([*np.linspace(-8, 8, 122), -6e3, -300, -40, 40, 300, 6e3]).astype("f").reshape(2, 64)
+    model = tf.saved_model.load(tmp_path / "model_trt")
+    with engines_running():
+        got = call(model, {"x": x})["gelu"]
+    np.testing.assert_allclose(got, keras.activations.gelu(x, approximate), rtol=1.5e-3, atol=8e-4)
+    assert "int8" in engine.precisions and not stats_of(tmp_path / "model_trt")[0].fallbacks
+
+
+def test_int8_leaves_out_the_projection_after_attention(tmp_path):
+    text.bert(layers=1, width=32, heads=2, vocabulary=50).export(tmp_path / "model", verbose=False)
+    report = convert_and_compare(tmp_path / "model", [text.tokens(2, 9, 50)], precision="int8", tolerance=0.15)
+    [engine] = report.signatures[DEFAULT].engines
+    assert len(engine.precisions["int8"]) == 4
+    assert any(note.startswith("1 layer(s) are not in int8: after attention") for note in engine.notes)

@@ -62,18 +62,6 @@ def test_gelu(mode):
     assert fused_ops(check_converter(forms, TOKENS, mode)) == ["_Fused_Gelu"] * 4
 
 
-@pytest.mark.parametrize("approximate", [False, True])
-def test_gelu_in_float16_is_within_its_rounding(approximate):
-    def gelu(x):
-        return keras.activations.gelu(x, approximate)
-
-    x = np.float16([*np.linspace(-8, 8, 2001), -6e4, -300, -40, 40, 300, 6e4])
-    checked = check_converter(
-        gelu, [x], rtol=1.5e-3, atol=8e-4, oracle=lambda x: tf.cast(gelu(tf.cast(x, tf.float32)), tf.float16)
-    )
-    assert fused_ops(checked) == ["_Fused_Gelu"]
-
-
 def test_other_constants_are_not_gelu():
     assert "_Fused_Gelu" not in fused_ops(check_converter(lambda x: x * 0.5 * (1.0 + tf.math.erf(x * 0.7)), TOKENS))
 

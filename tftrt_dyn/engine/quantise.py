@@ -18,6 +18,7 @@ _MATRIX_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _SMALLEST_STEP = 2**-14  # Steps are float16.
 _USUAL_SHARE, _MOVED_SHARE, _MOST_HALVINGS = 0.9, 0.85, 8
+_MOST_WEIGHTS_AFTER_ATTENTION = 1 << 20
 
 
 class Grid(NamedTuple):
@@ -53,6 +54,8 @@ def choose_int8(
                 chosen[node.name] = Grid(grids[0] + grids[1])
             else:
                 left["training did not put both operands on a signed 8-bit grid, which is all that TensorRT has"] += 1
+        elif _is_small_after_attention(graph, data[0], weights[0]):
+            left["after attention, reordering their data would cost more than int8 gains"] += 1
         elif (grid := _calibrated(node, data[0], magnitudes)).steps[0] >= _SMALLEST_STEP:
             chosen[node.name] = grid
         else:
@@ -68,6 +71,15 @@ def _calibrated(node: Node, data: Ref, magnitudes: Magnitudes) -> Grid:
     usual = max(np.quantile(peaks, _USUAL_SHARE), _SMALLEST_STEP)
     halvings = np.rint(np.log2(np.maximum(peaks / usual, 1)) * _MOVED_SHARE).clip(0, _MOST_HALVINGS)
     return Grid([float((peaks / 2**halvings).max() / 127)], halvings.astype(int).tolist() if halvings.any() else [])
+
+
+def _is_small_after_attention(graph: Graph, data: Ref, weights: Ref) -> bool:
+    if np.asarray(graph.value(weights)).size > _MOST_WEIGHTS_AFTER_ATTENTION:
+        return False
+    node = graph.nodes[data.node]
+    while node.op in ("Reshape", "Transpose", "SelectV2"):
+        node = graph.nodes[node.inputs[node.op == "SelectV2"].node]
+    return node.op in _MATRIX_PRODUCTS and any("Softmax" in graph.nodes[ref.node].op for ref in node.inputs)
 
 
 def _sums_only_the_last_axis(node: Node) -> bool:

@@ -30,6 +30,7 @@ class Core:
         self.int8_steps: Sequence[float] = ()
         # And how often each channel of its data is first halved, with the weights doubled to match.
         self.int8_halvings: Sequence[int] = ()
+        self.has_int8 = False  # Whether any node runs in INT8.
         self.tf32 = True  # Whether float32 products may round their operands to TF32.
         # Set when a result for one example depends on the others, or on how many there are.
         self.mixes_batch = False

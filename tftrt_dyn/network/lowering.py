@@ -37,7 +37,7 @@ class Lowering(Reduction):
         super().__init__()
         recipe = recipe or Recipe([])
         self._recipe, self._per_example, self.tf32 = recipe, recipe.per_example, recipe.tf32
-        self.optimistic, self.bucketed = recipe.optimistic, bucketed
+        self.optimistic, self.bucketed, self.has_int8 = recipe.optimistic, bucketed, bool(recipe.int8)
         self._denied = {op.strip() for op in os.environ.get("TF_TRT_OP_DENYLIST", "").split(",")}
         self._depth = 0
         self._batch: Sym | None = None
