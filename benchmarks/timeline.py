@@ -53,7 +53,7 @@ def _replayed(lane: Lane) -> dict[str, float]:
     """The graph of a lane for GPU tensors holds no copies."""
 
     def replay() -> dict[str, tf.Tensor]:
-        cuda.launch(lane._graph, lane._stream)
+        cuda.check(cuda.driver.cuGraphLaunch(lane._graph, lane._cuda_stream))
         lane.drain()
         return {}
 

@@ -22,23 +22,19 @@ PLAN = Plan(Recipe([[None, None]]), [Profile([ShapeRange((1, 1), (1, 1), (64, 1 
 ENTRY = EngineEntry("engine", ["float32"], ["float32"], [PLAN], batched_outputs=[True])
 
 
-def _number(handle):
-    return handle.value if isinstance(handle, ctypes.c_void_p) else int(handle)
-
-
 class Driver:
     def __init__(self):
         self.blocks, self.launches = {}, 0
         self._queues, self._graphs, self._numbers = collections.defaultdict(collections.deque), {}, itertools.count(1)
 
     def enqueue(self, stream, work):
-        self._queues[_number(stream)].append(work)
+        self._queues[int(stream)].append(work)
 
     def cuStreamCreate(self, flags):
         return 0, next(self._numbers)
 
     def cuStreamSynchronize(self, stream):
-        queue = self._queues[_number(stream)]
+        queue = self._queues[int(stream)]
         while queue:
             queue.popleft()()
         return (0,)
@@ -52,8 +48,8 @@ class Driver:
 
     def cuGraphLaunch(self, graph, stream):
         self.launches += 1
-        self._queues[_number(stream)].extend(self._graphs[_number(graph)])
-        return 0
+        self._queues[int(stream)].extend(self._graphs[graph])
+        return (0,)
 
     def cuMemAlloc(self, size, flags=0):
         block = np.full(size + cuda.ALIGNMENT, 0xFF, np.uint8)

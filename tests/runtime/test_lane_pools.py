@@ -9,7 +9,7 @@ import pytest
 
 import tftrt_dyn
 from tftrt_dyn.errors import Fallback
-from tftrt_dyn.runtime import general, recordings
+from tftrt_dyn.runtime import general, recordings, turnstile
 from tftrt_dyn.runtime.loan import Loan
 
 EXAMPLE = SimpleNamespace(shapes=((1,),))
@@ -131,3 +131,15 @@ def test_a_general_lane_that_cannot_be_made_takes_no_turn():
         with pytest.raises(Fallback):
             pool.lend(loan := Loan())
         loan.end()
+
+
+def test_the_turnstile_keeps_nobody_out_for_long():
+    gate, everyone = turnstile.Turnstile(), threading.Barrier(3 * turnstile.MOST_AT_ONCE, timeout=60)
+
+    def enter(_):
+        with gate:
+            return everyone.wait()
+
+    with ThreadPoolExecutor(everyone.parties) as threads:
+        assert sorted(threads.map(enter, range(everyone.parties))) == list(range(everyone.parties))
+    assert gate._turns.qsize() == turnstile.MOST_AT_ONCE

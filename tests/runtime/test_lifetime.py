@@ -7,9 +7,10 @@ import tensorflow as tf
 from tests.runtime import tiny
 from tests.runtime.tiny import check, counters, feed, load
 from tests.support import stats_of
+from tftrt_dyn.runtime.door import Door
 from tftrt_dyn.runtime.engine import Engine
 from tftrt_dyn.runtime.gpu import GpuExecutor
-from tftrt_dyn.runtime.kernels import Kernel
+from tftrt_dyn.runtime.kernels import EngineKernel, WeightsKernel
 from tftrt_dyn.runtime.plans import Plans
 from tftrt_dyn.testing.executor import ReferenceExecutor
 
@@ -33,7 +34,7 @@ def test_loads_and_drops_leave_nothing(converted):
     def alive():
         tiny.collect()
         gc.collect()
-        kinds = Engine, Plans, Kernel, GpuExecutor, ReferenceExecutor
+        kinds = Engine, Plans, Door, EngineKernel, WeightsKernel, GpuExecutor, ReferenceExecutor
         return {id(each) for each in gc.get_objects() if issubclass(type(each), kinds)}
 
     before = alive()

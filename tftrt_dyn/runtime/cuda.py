@@ -32,11 +32,6 @@ def quick_driver() -> Any:
     return ctypes.PyDLL("libcuda.so.1")
 
 
-def launch(graph: Any, stream: int) -> None:
-    if status := quick_driver().cuGraphLaunch(c_void_p(int(graph)), c_void_p(stream)):
-        check((driver.CUresult(status),))
-
-
 @functools.cache
 def device_count() -> int:
     try:

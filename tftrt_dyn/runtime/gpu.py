@@ -18,6 +18,7 @@ from tftrt_dyn.runtime.lanes import Lane
 from tftrt_dyn.runtime.loaded_plan import LoadedPlan
 from tftrt_dyn.runtime.loan import Loan
 from tftrt_dyn.runtime.recordings import MOST_SHAPES, Recordings, Traffic
+from tftrt_dyn.runtime.turnstile import Turnstile
 
 Records = Literal["in the background", "at once", "never"]
 
@@ -35,7 +36,7 @@ class GpuExecutor:
         bucketed: Contents | None = None,
     ) -> None:
         self._entry, self._plan, self._records = entry, plan, records
-        self._on_device = OnDevice(device)
+        self._on_device, self._turnstile = OnDevice(device), Turnstile()
         with self._on_device:
             loaded = LoadedPlan(entry, plan, contents, device)
             rounded = replace(plan, asset=plan.bucketed, exact_shapes=[])
@@ -50,7 +51,7 @@ class GpuExecutor:
         self._warming, self._closing = threading.Lock(), threading.Lock()
 
     def execute(self, call: Call, profile: int, values: tuple[Shape, ...]) -> None:
-        with self._on_device:
+        with self._turnstile, self._on_device:
             if self._is_cold and self._warming.acquire(blocking=False):
                 self._is_cold = False
                 self._run_first(call, profile, values)

@@ -11,7 +11,7 @@ from tftrt_dyn.errors import Fallback, GuardFailed
 from tftrt_dyn.runtime import capture_gate
 from tftrt_dyn.runtime.call import Call, Shape
 from tftrt_dyn.runtime.context import Binding, Context, Slot
-from tftrt_dyn.runtime.cuda import ALIGNMENT, WORKSPACE_ALIGNMENT, Buffer, OnDevice, aligned, check, launch
+from tftrt_dyn.runtime.cuda import ALIGNMENT, WORKSPACE_ALIGNMENT, Buffer, OnDevice, aligned, check
 from tftrt_dyn.runtime.host_copies import HostCopies
 from tftrt_dyn.runtime.loaded_plan import LoadedPlan
 
@@ -119,7 +119,7 @@ class Lane:
         binding = self._bind_to_own_memory(call, values, self._stream)
         self._copies.complete_inputs()
         if self._graph:
-            launch(self._graph, self._stream)
+            check(driver.cuGraphLaunch(self._graph, self._cuda_stream))
         else:
             self._enqueue_with_copies(binding, self._stream)
         results = self._without_guard(binding.outputs)
@@ -131,7 +131,7 @@ class Lane:
         binding, device = self._bind_to_own_memory(call, values, self._stream), self._device.address
         for slot in binding.inputs:
             self._copy(device + slot.offset, call.pointers[slot.position], slot.size)
-        launch(self._graph, self._stream)
+        check(driver.cuGraphLaunch(self._graph, self._cuda_stream))
         for slot in self._without_guard(binding.outputs):
             self._copy(call.allocate(slot.position, slot.shape), device + slot.offset, slot.size)
         if self._guarded:
