@@ -82,7 +82,13 @@ def _first_answer(folder: str, with_threads: bool = False) -> str:
     timing.call(function, tensors)
     line = f"load {loaded - started:.2f} s, to first answer {time.perf_counter() - started:.2f} s"
     tftrt_dyn.wait_until_idle()
-    return f"{line}\n{_throughput(function, tensors)}" if with_threads else line
+    return f"{line}\n{_throughput(function, tensors)}\n{_other_shape(function, tensors)}" if with_threads else line
+
+
+def _other_shape(function: Any, sample: dict[str, tf.Tensor]) -> str:
+    other = timing.placed({"image": vision.images(1, 208, 240)})
+    times = [timing.median_milliseconds(function, [tensors]) for tensors in (sample, other)]
+    return "ResNet-50, batch 1: {:.2f} ms at the sample's 224x224, {:.2f} ms at a recurring 208x240".format(*times)
 
 
 def _throughput(function: Any, tensors: dict[str, tf.Tensor]) -> str:

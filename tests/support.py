@@ -78,7 +78,10 @@ def convert_and_compare(source, feeds, *, engines=1, whole=True, tolerance=1e-4,
     converted = tf.saved_model.load(str(destination))
     with engines_running():
         for key, each in feeds.items():
-            assert_close([call(converted, feed, key) for feed in each], wanted[key], tolerance)
+            # On a GPU, other kernels answer once the background thread has recorded the samples' shapes.
+            for _ in range(2 if cuda.device_count() else 1):
+                assert_close([call(converted, feed, key) for feed in each], wanted[key], tolerance)
+                tftrt_dyn.wait_until_idle()
     counters = stats_of(destination)
     assert sum(each.engine_calls for each in counters) >= sum(map(len, feeds.values())), counters
     assert not any(each.fallbacks for each in counters), counters

@@ -43,9 +43,9 @@ class Binding(NamedTuple):
 
 
 class Context:
-    def __init__(self, plan: LoadedPlan, profile: int, stream: int, specialise: bool) -> None:
-        self._plan, self._specialises = plan, specialise
-        self._trt, self._config, self.kernels = plan.create_context(profile, stream, specialise)
+    def __init__(self, plan: LoadedPlan, profile: int, stream: int, for_graph: bool) -> None:
+        self._plan, self._shares_kernels = plan, for_graph
+        self._trt, self._config, self.kernels = plan.create_context(profile, stream, for_graph)
         self._met: set[object] = set()
         self._bound: object = None
         self._binding = Binding([], [], 0, 0, 0)
@@ -140,7 +140,7 @@ class Context:
     def close(self) -> None:
         self._trt = None
         self._config = None
-        if not self._specialises:
+        if not self._shares_kernels:
             give_up(self.kernels)
         for buffer in [*self._value_buffers.values(), *(each.buffer for each in self._allocators.values())]:
             buffer.free()

@@ -24,6 +24,7 @@ class Kernels:
     key: str
     device: int
     cache: Any
+    is_blank: bool
     slow_steps: set[object] = field(default_factory=set)
 
     @property
@@ -70,12 +71,19 @@ class KernelCaches:
         return bool(self._read(f"{self._key} {name}"))
 
     def take(self, name: str, similar: str) -> Kernels:
-        """It starts from the `similar` one if nothing was saved for it."""
+        """If nothing was saved for it, it starts from the `similar` one, or from what any new context compiles."""
         key = f"{self._key} {name}"
         for spare in list(_spares)[::-1]:  # The latest first, so that any surplus goes.
             if (spare.key, spare.device) == (key, self._device) and _spares.pop(spare, 0):
                 return spare
-        return Kernels(key, self._device, self._create(self._read(key) or self._read(f"{self._key} {similar}")))
+        saved = self._read(key) or self._read(f"{self._key} {similar}") or self._read(self._key)
+        return Kernels(key, self._device, self._create(saved), is_blank=not saved)
+
+    def note_start(self, kernels: Kernels) -> None:
+        """Tell that a context was made, and has met no shape yet."""
+        if kernels.is_blank:
+            kernels.is_blank = False
+            self._save(kernels, self._key)
 
     def note(self, kernels: Kernels, seconds: float, step: object) -> None:
         """Tell how long a context took to be made for a profile, or to first run with some shapes."""
@@ -83,11 +91,14 @@ class KernelCaches:
         if seconds > PREPARING_SECONDS:
             kernels.slow_steps.add(step)
         known = len(self._read(kernels.key))
-        if kernels.cache is not None and (not known or (has_compiled and known < _MOST_SAVED_BYTES)):
-            contents = bytes(memoryview(kernels.cache.serialize()))
-            if len(contents) > known:
-                self._saved[kernels.key] = contents
-                disk_cache.write(kernels.key, contents)
+        if not known or (has_compiled and known < _MOST_SAVED_BYTES):
+            self._save(kernels, kernels.key)
+
+    def _save(self, kernels: Kernels, key: str) -> None:
+        contents = b"" if kernels.cache is None else bytes(memoryview(kernels.cache.serialize()))
+        if len(contents) > len(self._read(key)):
+            self._saved[key] = contents
+            disk_cache.write(key, contents)
 
     def _read(self, key: str) -> bytes:
         if key not in self._saved:

@@ -22,7 +22,7 @@ class Lane:
     A lane serves either host tensors, on a stream of its own, or the GPU tensors of one TensorFlow stream.
     """
 
-    def __init__(self, plan: LoadedPlan, profile: int, stream: int | None, specialise: bool = False) -> None:
+    def __init__(self, plan: LoadedPlan, profile: int, stream: int | None, for_graph: bool = False) -> None:
         self._own_stream = int(check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self._stream = self._own_stream if stream is None else stream
         self._cuda_stream = driver.CUstream(self._stream)
@@ -31,7 +31,7 @@ class Lane:
         self._graph = None
         self._pointed: Binding | None = None
         try:
-            self._context = Context(plan, profile, self._own_stream, specialise)
+            self._context = Context(plan, profile, self._own_stream, for_graph)
             check(driver.cuStreamSynchronize(self._own_stream))  # A profile is set asynchronously.
         except Fallback:
             driver.cuStreamDestroy(self._own_stream)
@@ -46,7 +46,7 @@ class Lane:
         return self._context.kernels.is_worn
 
     def record(self, call: Call, values: tuple[Shape, ...], as_graph: bool) -> None:
-        """Compile for the shapes of `call`, which has host tensors, and perhaps capture the run as one CUDA graph.
+        """Prepare for the shapes of `call`, which has host tensors, and perhaps capture the run as one CUDA graph.
 
         The lane then serves only those shapes. The graph uses the lane's own memory, so callers' addresses may change.
         """

@@ -14,8 +14,6 @@ from tftrt_dyn.errors import Fallback
 from tftrt_dyn.runtime import capture_gate, cuda
 from tftrt_dyn.runtime.kernel_caches import KernelCaches, Kernels, give_up
 
-_SPECIALISED = "specialised"
-
 
 class LoadedPlan:
     """Make and use it only while its device is current."""
@@ -42,41 +40,45 @@ class LoadedPlan:
         self.outputs += [(GUARD_NAME, "bool")] * plan.guarded
         key = f"{plan.asset} {here} {cuda.compute_capability(device)} {cuda.driver.cuDriverGetVersion()}"
         self.caches = KernelCaches(key, device, functools.partial(library.create_kernel_cache, self.engine))
-        self._specialised: Kernels | None = None
+        self._for_graphs: dict[int, Kernels] = {}
         self._creating = threading.Lock()
 
     def reads_on_host(self, index: int) -> bool:
         return self.engine.get_tensor_location(input_name(index)).name == "HOST"
 
-    def create_context(self, profile: int, stream: int, specialise: bool) -> tuple[Any, Any, Kernels]:
+    def create_context(self, profile: int, stream: int, for_graph: bool) -> tuple[Any, Any, Kernels]:
         """A context, and its config and kernels, which must outlive it.
 
-        Those that specialise share their kernels, so only one thread at a time may make or run them.
+        Those for CUDA graphs share their profile's kernels, so only one thread at a time may make or run them.
         """
-        if not specialise:
+        calls, graphs = f"calls of {profile}", f"graphs of {profile}"
+        if not for_graph:
             with self._creating:  # The next one then starts from the kernels of this one.
-                return self._context_with(self.caches.take(str(profile), _SPECIALISED), profile, stream, specialise)
-        if not self._specialised or self._specialised.is_worn:
-            self._specialised = self.caches.take(_SPECIALISED, "0")
-        return self._context_with(self._specialised, profile, stream, specialise)
+                return self._context_with(self.caches.take(calls, graphs), profile, stream, specialise=False)
+        if profile not in self._for_graphs or self._for_graphs[profile].is_worn:
+            self._for_graphs[profile] = self.caches.take(graphs, calls)
+        # TensorRT-RTX gives wrong numbers if it specialises kernels for a second shape in one cache.
+        has_one_shape = profile >= len(self.plan.profiles)
+        return self._context_with(self._for_graphs[profile], profile, stream, specialise=has_one_shape)
 
     def compile(self, profile: int) -> None:
         """Compile the kernels that take any shape, unless they are saved."""
-        if not self.caches.has(str(profile)):
-            give_up(self.create_context(profile, 0, specialise=False)[-1])
+        if not self.caches.has(f"calls of {profile}"):
+            give_up(self.create_context(profile, 0, for_graph=False)[-1])
 
     def close(self) -> None:
         """Its contexts must be gone."""
-        if self._specialised:
-            give_up(self._specialised)
-            self._specialised = None
+        while self._for_graphs:
+            give_up(self._for_graphs.popitem()[1])
 
     def _context_with(self, kernels: Kernels, profile: int, stream: int, specialise: bool) -> tuple[Any, Any, Kernels]:
         with capture_gate.loading():
-            started = time.monotonic()
+            started, index = time.monotonic(), self.plan.built_index(profile)
             context, config = self.backend.create_context(self.engine, kernels.cache, specialise)
-            index = self.plan.built_index(profile)
-            if context is None or (index and not context.set_optimization_profile_async(index, stream)):
+            if context is None:
+                raise self._failure()
+            self.caches.note_start(kernels)
+            if index and not context.set_optimization_profile_async(index, stream):
                 raise self._failure()
             self.caches.note(kernels, time.monotonic() - started, profile)
         return context, config, kernels

@@ -1,4 +1,4 @@
-"""Which shapes get a recorded lane: kernels compiled for them, in a CUDA graph. All within bounded memory."""
+"""Which shapes get a recorded lane: one that is prepared for them, in a CUDA graph. All within bounded memory."""
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ class Recordings:
         assert self._loaded
         with OnDevice(self._loaded.device):
             profile = self._loaded.plan.best_profile(example.shapes, traffic.profile)
-            lane = Lane(self._loaded, profile, traffic.stream, specialise=self._captures)
+            lane = Lane(self._loaded, profile, traffic.stream, for_graph=self._captures)
             try:
                 lane.record(example, traffic.values, self._captures)
                 return lane
