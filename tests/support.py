@@ -3,9 +3,11 @@
 import contextlib
 import gc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.autograph.impl import api as autograph
 
 import tftrt_dyn
 from tftrt_dyn.engine.verify import relative_error
@@ -88,3 +90,10 @@ def convert_and_compare(source, feeds, *, engines=1, whole=True, tolerance=1e-4,
     del original, converted
     gc.collect()
     return report
+
+
+def rewritten_by_autograph(action):
+    """The names of the functions that AutoGraph tries to rewrite while `action` runs."""
+    with mock.patch.object(autograph, "_convert_actual", side_effect=autograph._convert_actual) as rewrite:
+        action()
+    return [each.args[0].__name__ for each in rewrite.call_args_list]

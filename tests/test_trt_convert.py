@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.python.compiler.tensorrt import trt_convert as original
 
 import tftrt_dyn
-from tests.support import DEFAULT, assert_close, call, engines_running, save, stats_of
+from tests.support import DEFAULT, assert_close, call, engines_running, rewritten_by_autograph, save, stats_of
 from tftrt_dyn import ShapeRange, pipeline, profile_strategies
 from tftrt_dyn import trt_convert as trt
 from tftrt_dyn.graph.ir import Spec
@@ -218,3 +218,17 @@ def test_calls_out_of_order(source, tmp_path, capsys):
         converter.build(lambda: [data(*SMALL)])
     converter.summary()
     assert "TensorRT engines: 0" in capsys.readouterr().out
+
+
+def test_autograph_leaves_the_function_alone(source):
+    function, x = trt.TrtGraphConverterV2(input_saved_model_dir=source).convert(), data(2, 3, 32)
+
+    @tf.function
+    def caller(x):
+        return function(x)
+
+    def check():
+        assert_close([{"y": caller(x)["y"].numpy()}], [dense(x)], TOLERANCE)
+
+    with engines_running():
+        assert rewritten_by_autograph(check) == ["caller"]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tensorflow.python.autograph.impl.api import autograph_artifact
 
 from tftrt_dyn import pipeline, profile_strategies
 from tftrt_dyn.dot import to_dot
@@ -194,6 +195,7 @@ class TrtGraphConverterV2:
         return self._built.report if self._built else pipeline.analyze(self._source, **self._arguments())
 
 
+@autograph_artifact  # Inside a `tf.function`, AutoGraph would otherwise rewrite the whole conversion.
 class ConvertedFunction:
     """The converted signature. As in TF-TRT, it also takes its inputs by position, in alphabetical order."""
 

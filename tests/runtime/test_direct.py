@@ -13,7 +13,7 @@ from tensorflow.python.saved_model import registration
 import tftrt_dyn
 from tests.runtime import tiny
 from tests.runtime.tiny import answer, counters, feed, load
-from tests.support import DEFAULT, save
+from tests.support import DEFAULT, rewritten_by_autograph, save
 from tftrt_dyn.direct import ways
 from tftrt_dyn.runtime import cuda
 from tftrt_dyn.runtime.kernels import EngineKernel
@@ -205,6 +205,17 @@ def test_it_is_still_one_of_tensorflows_functions(converted, graph_calls):
     assert graph_calls.call_count == 3 and model
     assert isinstance(signature, tf.types.experimental.ConcreteFunction)
     assert convert_variables_to_constants_v2(signature).outputs
+
+
+def test_autograph_leaves_it_alone(converted):
+    """It would fail on our code, with a warning that asks for a bug report."""
+    model = load(converted)
+
+    @tf.function
+    def caller(x):
+        return model.signatures[DEFAULT](x=x)["y"]
+
+    assert rewritten_by_autograph(lambda: np.testing.assert_array_equal(caller(feed()), answer(feed()))) == ["caller"]
 
 
 def test_the_model_loads_where_the_shortcut_is_unknown(converted, graph_calls, monkeypatch):

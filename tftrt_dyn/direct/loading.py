@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from tensorflow.python.autograph.impl.api import autograph_artifact
 from tensorflow.python.saved_model import registration
 
 from tftrt_dyn.direct.shortcut import Shortcut
@@ -32,9 +33,9 @@ def register() -> None:
 
 @functools.cache
 def _with_shortcut(base: Any) -> type:
-    """A subclass, so that all else that takes a function of TensorFlow's still takes this one."""
+    """A subclass, so that all else that takes a function of TensorFlow's still takes this one. AutoGraph skips it."""
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self._tftrt_dyn_shortcut.call(self, base.__call__, args, kwargs)
 
-    return type(base.__name__, (base,), {"__call__": call})
+    return autograph_artifact(type(base.__name__, (base,), {"__call__": call}))
