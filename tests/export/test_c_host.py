@@ -22,8 +22,6 @@ from tftrt_dyn.runtime import cuda
 PACKAGE = Path(tftrt_dyn.__file__).parent
 THREADS, ROUNDS = 4, 3
 CALLING_BACK = """
-import sys
-sys.tftrt_dyn_in_cpp_host = True
 from tftrt_dyn.engine import backend
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.runtime.settings import settings
@@ -47,12 +45,13 @@ def host(tmp_path_factory):
     return program
 
 
-def run(host, *arguments, **changes):
+def run(host, *arguments, hooks="", **changes):
+    """`hooks` is a folder with a sitecustomize.py."""
     environment = {
         "TFTRT_DYN_LIBPYTHON": "{LIBDIR}/libpython{LDVERSION}.so.1.0".format_map(sysconfig.get_config_vars()),
         "PYTHONFAULTHANDLER": "1",
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-        "PYTHONPATH": os.pathsep.join([str(PACKAGE.parent), os.environ.get("PYTHONPATH", "")]),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(hooks), str(PACKAGE.parent), os.environ.get("PYTHONPATH")])),
     }
     command = [host, *map(str, arguments)]
     return subprocess.run(command, env=os.environ | environment | changes, capture_output=True, text=True, timeout=300)
@@ -139,10 +138,18 @@ def test_tensorrt_may_call_back_on_any_of_tensorflows_threads(host, tmp_path):
     tftrt_dyn.convert(tmp_path / "model", tmp_path / "trt")
     (tmp_path / "job").write_bytes(job_of(tmp_path / "trt", feeds))
     (tmp_path / "sitecustomize.py").write_text(CALLING_BACK)
-    path = os.pathsep.join([str(tmp_path), str(PACKAGE.parent), os.environ.get("PYTHONPATH", "")])
-    result = run(host, THREADS, 10, tmp_path / "job", tmp_path / "trt", PYTHONPATH=path)
+    result = run(host, THREADS, 10, tmp_path / "job", tmp_path / "trt", hooks=tmp_path)
     assert result.returncode == 0, result.stderr[-3000:]
     assert json.loads(result.stdout.splitlines()[-2])[0]["fallbacks"] == {"logged": THREADS * 10 * len(feeds)}
+
+
+def test_a_start_up_hook_cannot_crash_the_host(host, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import hashlib\nprint(hashlib.md5().name, flush=True)\nimport tensorflow"
+    )
+    result = run(host, hooks=tmp_path)
+    assert result.stdout == "md5\n" and "host: usage" in result.stderr, result.stderr[-3000:]
+    assert "import of tensorflow halted" in result.stderr
 
 
 @pytest.mark.parametrize(

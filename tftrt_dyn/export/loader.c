@@ -62,6 +62,7 @@ TENSORFLOW_GPU_FUNCTIONS(DECLARE_WEAK)
 static void (*const volatile kept[])(void) = {TENSORFLOW_FUNCTIONS(ADDRESS) TENSORFLOW_GPU_FUNCTIONS(ADDRESS)};
 
 static struct {
+  int* Py_NoSiteFlag;
   void (*Py_InitializeEx)(int);
   int (*PyRun_SimpleStringFlags)(const char*, void*);
   void* (*PyEval_SaveThread)(void);
@@ -78,15 +79,17 @@ static int registered;
 
 /* A second TensorFlow would abort the host, so importing it is made an ordinary error.
  * A host may export BoringSSL's symbols, as TensorFlow 2.18 does. hashlib's OpenSSL crashes unless it binds to its own.
+ * `site` comes after both, as sitecustomize and .pth files may import anything.
  */
 static const char kStart[] =
-    "import os, sys\n"
+    "import os, site, sys\n"
     "flags = sys.getdlopenflags()\n"
     "sys.setdlopenflags(flags | os.RTLD_DEEPBIND)\n"
     "import hashlib\n"
     "sys.setdlopenflags(flags)\n"
     "sys.tftrt_dyn_in_cpp_host = True\n"
     "sys.modules['tensorflow'] = None\n"
+    "if sys.flags.no_site: site.main()\n"
     "import tftrt_dyn.export.host\n";
 
 /* NULL on success, and otherwise what to do. */
@@ -103,6 +106,7 @@ static const char* start(void) {
         FIND(PyUnicode_AsUTF8) && FIND(PyErr_Print) && FIND(Py_DecRef)))
     return "TFTRT_DYN_LIBPYTHON is not Python's shared library";
 
+  if (FIND(Py_NoSiteFlag)) *python.Py_NoSiteFlag = 1; /* Python means to remove it. */
   python.Py_InitializeEx(0); /* The host keeps its signal handlers. Python is never finalised: kernels outlive main. */
   registered = python.PyRun_SimpleStringFlags(kStart, NULL) == 0;
   python.PyEval_SaveThread();
