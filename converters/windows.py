@@ -1,13 +1,10 @@
 """What the sliding-window ops share: layouts, and the attributes that describe a window."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from tftrt_dyn.network import Dim, Network, Node, Unsupported, Value, Window, dims
-
-Item = TypeVar("Item")
 
 
 def _channel_axis(node: Node) -> int:
@@ -26,14 +23,14 @@ def in_layout(net: Network, node: Node, y: Value) -> Value:
     return net.move_axis(y, 1, _channel_axis(node))
 
 
-def by_role(node: Node, items: Sequence[Item]) -> tuple[Item, Item, list[Item]]:
+def by_role[Item](node: Node, items: Sequence[Item]) -> tuple[Item, Item, list[Item]]:
     """Of one item for each axis in the node's layout: the batch's, the channels' and the spatial ones."""
     rest = list(items)
     channels = rest.pop(_channel_axis(node))
     return rest[0], channels, rest[1:]
 
 
-def spatial(node: Node, items: Sequence[Item], what: str, neutral: object = 1) -> list[Item]:
+def spatial[Item](node: Node, items: Sequence[Item], what: str, neutral: object = 1) -> list[Item]:
     batch, channels, rest = by_role(node, items)
     if (batch, channels) != (neutral, neutral):
         raise Unsupported(f"{what} must be {neutral} for the batch and the channels, not {list(items)}")

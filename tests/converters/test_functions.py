@@ -43,13 +43,7 @@ def test_half_precision(mode, dtype):
 
 def test_halves_round_to_even(mode):
     x = np.arange(-6, 6, dtype=np.float32).reshape(2, 6) / 2
-    check_converter(lambda x: applied("Round Rint", x), [x], mode, atol=0)
-
-
-def test_rounding_leaves_integers_alone(mode):
-    if raw.Round(x=1) != 1:
-        pytest.skip("this TensorFlow rounds every integer to 0")
-    check_converter(lambda x: raw.Round(x=x) + 1, [np.arange(-6, 6, dtype=np.int32).reshape(2, 6)], mode)
+    check_converter(lambda x: (applied("Round Rint", x), raw.Round(x=tf.cast(x, tf.int32))), [x], mode, atol=0)
 
 
 def test_small_results_keep_their_relative_accuracy(mode):

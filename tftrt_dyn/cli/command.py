@@ -5,13 +5,11 @@ from __future__ import annotations
 import enum
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from absl import app, flags
 from rich.console import Console
 from rich.progress import track
-
-Item = TypeVar("Item")
 
 
 class Exit(enum.IntEnum):
@@ -76,7 +74,7 @@ class Command(NamedTuple):
         return values
 
 
-def with_progress(items: Sequence[Item], description: str, values: flags.FlagValues) -> Iterable[Item]:
+def with_progress[Item](items: Sequence[Item], description: str, values: flags.FlagValues) -> Iterable[Item]:
     console = Console(stderr=True)
     return track(
         items, description, console=console, transient=True, disable=not (values.progress and console.is_terminal)

@@ -163,7 +163,7 @@ class Backend:
         """What to do when a plan does not build or load on this GPU."""
         if not re.search(r"compute capabilit|\bsm(\b|_?\d)|unsupported (gpu|device)", error, re.IGNORECASE):
             return error
-        remedy = "tensorrt>=10.13 (the [tensorrt] extra)" if self.is_rtx else "a tensorrt release that lists it"
+        remedy = "tensorrt (the [tensorrt] extra)" if self.is_rtx else "a tensorrt release that lists it"
         capability = "{}.{}".format(*cuda.compute_capability(device))
         return (
             f"{self.name} {self.version} refuses this GPU (compute capability {capability}). "

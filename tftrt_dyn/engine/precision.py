@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from tftrt_dyn.engine import backend
 from tftrt_dyn.engine.assemble import prepared
@@ -16,7 +15,6 @@ from tftrt_dyn.engine.quantise import Grid, choose_int8
 from tftrt_dyn.engine.reduce import choose_reduced
 from tftrt_dyn.graph.segment import Segment
 
-Result = TypeVar("Result")
 _MOST_TRIALS = 24
 
 
@@ -55,7 +53,9 @@ class PrecisionPlanner:
             for each in self._variants
         ]
 
-    def search(self, attempt: Callable[[list[Variant]], Result | None], step: Callable[[str], None]) -> Result | None:
+    def search[Result](
+        self, attempt: Callable[[list[Variant]], Result | None], step: Callable[[str], None]
+    ) -> Result | None:
         """The result of `attempt` for the lowest precision at which it gives one."""
         if found := attempt(self.variants()):
             return found
@@ -73,7 +73,7 @@ class PrecisionPlanner:
         return found
 
 
-def _keep_most(
+def _keep_most[Result](
     names: Sequence[str], attempt: Callable[[list[str]], Result | None], found: Result
 ) -> tuple[list[str], Result]:
     """All of `names` fail together, and none passes. Add them back in blocks, halving each block that fails."""

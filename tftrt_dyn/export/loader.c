@@ -95,7 +95,7 @@ static const char kStart[] =
 /* NULL on success, and otherwise what to do. */
 static const char* start(void) {
   const char* path = getenv("TFTRT_DYN_LIBPYTHON");
-  if (!path || !*path) return "set TFTRT_DYN_LIBPYTHON to Python's shared library, such as libpython3.12.so.1.0";
+  if (!path || !*path) return "set TFTRT_DYN_LIBPYTHON to Python's shared library, such as libpython3.14.so.1.0";
   if (!dlsym(RTLD_DEFAULT, "TF_NewKernelBuilder")) return "link the program with -rdynamic";
   void* library = dlopen(path, RTLD_NOW | RTLD_GLOBAL); /* Extension modules look for Python's symbols globally. */
   if (!library) return dlerror();

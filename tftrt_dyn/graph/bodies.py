@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from tftrt_dyn.graph import ops
 from tftrt_dyn.graph.ir import Graph, Node, Ref
 
-Item = TypeVar("Item")
 
-
-def arguments(node: Node, inputs: Sequence[Item]) -> list[Item]:
+def arguments[Item](node: Node, inputs: Sequence[Item]) -> list[Item]:
     """Those of a node's inputs that go to its bodies: all but a branch's selector."""
     return list(inputs if node.op in ops.LOOPS else inputs[1:])
 
@@ -42,7 +39,7 @@ def invariant_constants(node: Node, values: Sequence[np.ndarray | None]) -> dict
 def drop_arguments(node: Node, dropped: set[int]) -> list[Ref]:
     """Remove body arguments that the bodies no longer read. Returns where each former output now is."""
 
-    def kept(items: Sequence[Item]) -> list[Item]:
+    def kept[Item](items: Sequence[Item]) -> list[Item]:
         return [item for index, item in enumerate(items) if index not in dropped]
 
     results = node.refs

@@ -12,7 +12,7 @@ import math
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -83,7 +83,7 @@ class Sym:
         return other - other // self * self
 
 
-Dim: TypeAlias = int | Sym
+Dim = int | Sym
 
 
 def atom(op: str, args: tuple[Any, ...], limits: Bounds, is_batch: bool = False) -> Sym:

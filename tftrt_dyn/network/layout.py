@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from tftrt_dyn.network.dims import Dim, Sym
 from tftrt_dyn.network.dtypes import INTEGERS, int32
 from tftrt_dyn.network.value import Value
 
-Item = TypeVar("Item")
 SliceMode = Literal["STRICT_BOUNDS", "FILL", "REFLECT", "WRAP", "CLAMP"]
 _LARGEST_HOST_BROADCAST = 1 << 12
 _LARGEST_HOST_IOTA = 1 << 20
@@ -22,7 +21,7 @@ _LARGEST_HOST_IOTA = 1 << 20
 _MOST_DIMS = 2 * MAX_RANK
 
 
-def permuted(items: Sequence[Item], order: Sequence[int]) -> list[Item]:
+def permuted[Item](items: Sequence[Item], order: Sequence[int]) -> list[Item]:
     return [items[axis] for axis in order]
 
 

@@ -7,9 +7,7 @@ import functools
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 
 class Precision(enum.Enum):
@@ -30,7 +28,7 @@ class Converter:
 _converters: dict[str, Converter] = {}
 
 
-def register_converter(
+def register_converter[Function: Callable[..., Any]](
     *ops: str, precision: Precision = Precision.FULL, limits: str = ""
 ) -> Callable[[Function], Function]:
     """Register `function(net, node, *inputs)` for `ops`, in place of any earlier converter.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -147,4 +147,4 @@ class Value:
 
 
 # Numbers, dims and arrays take the dtype of the value beside them.
-Operand: TypeAlias = Value | float | Sym | np.ndarray | np.generic
+Operand = Value | float | Sym | np.ndarray | np.generic

@@ -8,15 +8,12 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from tftrt_dyn.engine.manifest import EngineEntry, Plan, Profile
 from tftrt_dyn.errors import Fallback
 from tftrt_dyn.options import LARGEST_DIM, Range, ShapeRange, ValueRange
 from tftrt_dyn.runtime.call import Shape
 
-Key = TypeVar("Key")
-Kind = TypeVar("Kind", bound=Range)
 MOST_FAILURES = 16  # Then an engine builds no more.
 RETRY_SECONDS = 10  # After a failure that may pass.
 _MOST_COUNTED = 1024
@@ -33,7 +30,7 @@ class Demand:
         self._not_before = 0.0
         self._lock = threading.Lock()
 
-    def note(self, keys: Iterable[Key], misses: int) -> Key | None:
+    def note[Key](self, keys: Iterable[Key], misses: int) -> Key | None:
         """Count a call for the first of `keys` that may build. If that key is returned, `attempt` must follow."""
         with self._lock:
             key = next((key for key in keys if key not in self._hopeless), None)
@@ -95,7 +92,9 @@ def proposals(entry: EngineEntry, shapes: Sequence[Shape], values: Sequence[Shap
     return [replace(base, recipe=recipe, profiles=[profile], asset=None) for profile in (wide, exact)]
 
 
-def _around(kind: type[Kind], point: Shape, old: Range, free: Sequence[bool], in_chunks: bool = False) -> Kind:
+def _around[Kind: Range](
+    kind: type[Kind], point: Shape, old: Range, free: Sequence[bool], in_chunks: bool = False
+) -> Kind:
     if len(point) != len(old.min):
         return kind(point)
     bounds = []

@@ -6,16 +6,13 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from tftrt_dyn.errors import Fallback
 
-Key = TypeVar("Key")
-Made = TypeVar("Made")
 RETRY_SECONDS = 10  # After running out of memory.
 
 
-class Once(Generic[Key, Made]):
+class Once[Key, Made]:
     """Makes one thing at a time, and remembers a failure so that later calls do not pay for it."""
 
     def __init__(self) -> None:

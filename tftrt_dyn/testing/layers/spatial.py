@@ -48,7 +48,7 @@ def convolution(layer: Any, x: Array, kernel: Array) -> Array:
     taps = list(_taps(layer, _padded(layer, x, _spans(size, dilations)), size, dilations))
     batch, _, *sizes = taps[0].shape
     rows = kernel.reshape(groups, len(kernel) // groups, -1)
-    columns = np.stack(taps, 2).reshape(batch, groups, rows.shape[2], np.prod(sizes))
+    columns = np.stack(taps, 2).reshape(batch, groups, rows.shape[2], int(np.prod(sizes)))
     return (rows @ columns).reshape(batch, len(kernel), *sizes)
 
 
