@@ -3,8 +3,9 @@ import shutil
 import pytest
 
 import tftrt_dyn
-from tests.runtime import tiny
+from tests.runtime import fake_gpu, tiny
 from tests.support import engines_running
+from tftrt_dyn.runtime import chunks, cuda, pinned_arrays, staging
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +44,15 @@ def cache(tmp_path, monkeypatch):
     tftrt_dyn.wait_until_idle()
     monkeypatch.setenv("TFTRT_DYN_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    """A stand-in for the GPU, on which small tensors take the ways of large ones."""
+    if cuda.device_count():
+        pytest.skip("it would replace the driver under real engines")
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1 << 12)
+    monkeypatch.setattr(staging, "PIECE_BYTES", 1 << 11)
+    monkeypatch.setattr(pinned_arrays, "LEAST_BYTES", 1 << 12)
+    yield fake_gpu.install(monkeypatch)
+    tftrt_dyn.wait_until_idle()

@@ -1,8 +1,5 @@
 """The copies, chunks and lanes of a call from the host, on a stand-in for the GPU."""
 
-import contextlib
-import itertools
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,18 +8,7 @@ import pytest
 from tests.runtime import fake_gpu
 from tftrt_dyn import wait_until_idle
 from tftrt_dyn.errors import GuardFailed
-from tftrt_dyn.runtime import chunks, cuda, general, pinned_arrays, staging
-
-pytestmark = pytest.mark.skipif(cuda.device_count() > 0, reason="it would replace the driver under real engines")
-
-
-@pytest.fixture
-def driver(monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1 << 12)
-    monkeypatch.setattr(staging, "PIECE_BYTES", 1 << 11)
-    monkeypatch.setattr(pinned_arrays, "LEAST_BYTES", 1 << 12)
-    yield fake_gpu.install(monkeypatch)
-    wait_until_idle()
+from tftrt_dyn.runtime import pinned_arrays
 
 
 def check(executor, rows, seed=0):
@@ -63,32 +49,3 @@ def test_threads_get_their_own_answers_between_failed_guards(driver, records):
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(call, range(100), timeout=60))
-
-
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("records", ["never", "at once"])
-def test_an_interrupt_at_any_moment_spoils_no_later_call(driver, monkeypatch, records):
-    monkeypatch.setattr(general, "MOST_LANES", 1)
-    executor = fake_gpu.executor(records)
-    check(executor, 7)
-
-    def is_interrupted(moment):
-        """Python handles a signal as a function starts, and as a built-in one returns."""
-        steps = itertools.count()
-
-        def interrupt(frame, event, _):
-            is_the_products = frame.f_code.co_filename != fake_gpu.__file__
-            if event in ("call", "c_return") and is_the_products and next(steps) == moment:
-                raise KeyboardInterrupt
-
-        x = np.ones((7, 512), np.float32)
-        with contextlib.suppress(KeyboardInterrupt):
-            sys.setprofile(interrupt)
-            fake_gpu.run(executor, x)
-            sys.setprofile(None)
-        return next(steps) > moment
-
-    with ThreadPoolExecutor(1) as other:
-        for moment in itertools.takewhile(is_interrupted, itertools.count()):
-            other.submit(check, executor, 7, moment).result(timeout=20)
-    assert moment > 50

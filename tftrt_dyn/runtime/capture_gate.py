@@ -9,7 +9,9 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-_changed = threading.Condition()
+from tftrt_dyn.runtime import locks
+
+_changed = threading.Condition(locks.new())
 _loading: list[None] = []
 
 

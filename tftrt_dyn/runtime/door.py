@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import weakref
 
-from tftrt_dyn.runtime import shutdown
+from tftrt_dyn.runtime import locks, shutdown
 from tftrt_dyn.runtime.call import Call
-from tftrt_dyn.runtime.engine import Engine, absolute
+from tftrt_dyn.runtime.engine import Engine, Key, absolute
 
 doors: weakref.WeakValueDictionary[int, Door] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
@@ -23,13 +23,19 @@ class Door:
 
     def run(self, call: Call, device: int) -> bool:
         """Whether the engine answered."""
-        engine, token = None, id(call)
+        key, token = (self._manifest, self._checksum, device), id(call)
         try:
             shutdown.running.add(token)
-            if not shutdown.exiting:
-                engine = Engine.acquire_if_loaded((self._manifest, self._checksum, device))
-            return engine is not None and engine.attempt(call)
-        finally:
-            shutdown.running.discard(token)
-            if engine:
-                engine.release()
+            engine = None if shutdown.exiting else Engine.acquire_if_loaded(key, token)
+            answered = engine is not None and engine.attempt(call)
+            _leave(key, token)
+        except BaseException:  # Unlike `finally`, this also covers an interrupt while leaving.
+            _leave(key, token)
+            locks.release_held()
+            raise
+        return answered
+
+
+def _leave(key: Key, token: int) -> None:
+    shutdown.running.discard(token)
+    Engine.release(key, token)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import logging
 import os
-import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tftrt_dyn.engine.manifest import read_entry
 from tftrt_dyn.errors import Fallback
-from tftrt_dyn.runtime import background
+from tftrt_dyn.runtime import background, locks
 from tftrt_dyn.runtime.call import Call
 from tftrt_dyn.runtime.once import Once
 from tftrt_dyn.runtime.plans import Plans
@@ -29,7 +28,7 @@ class EngineStats:
 
 Key = tuple[str, str, int]  # The manifest's path, the entry's checksum and the device.
 _engines: dict[Key, Engine] = {}
-_registry = threading.RLock()  # Garbage collection can drop a kernel while this thread holds it.
+_registry = locks.new()  # Reentrant: garbage collection can drop a kernel while this thread holds it.
 
 
 def absolute(manifest: bytes) -> str:
@@ -51,35 +50,39 @@ class Engine:
     """Shared by the kernels of one engine op, as TensorFlow makes one for each signature and placement."""
 
     @staticmethod
-    def acquire(key: Key, name: str) -> Engine:
+    def acquire(key: Key, name: str, user: int) -> Engine:
         fresh = Engine(key, name)
         with _registry:
             engine = _engines.setdefault(key, fresh)
-            engine._users += 1
+            engine._users.add(user)
             return engine
 
     @staticmethod
-    def acquire_if_loaded(key: Key) -> Engine | None:
+    def acquire_if_loaded(key: Key, user: int) -> Engine | None:
         with _registry:
             if engine := _engines.get(key):
-                engine._users += 1
+                engine._users.add(user)
             return engine
 
-    def release(self) -> None:
+    @staticmethod
+    def release(key: Key, user: int) -> None:
+        """An interrupted call does not know how far it got, so this does nothing for a user that holds no engine."""
         with _registry:
-            self._users -= 1
-            if self._users:
+            if not (engine := _engines.get(key)):
                 return
-            del _engines[self._key]
+            engine._users.discard(user)
+            if engine._users:
+                return
+            del _engines[key]
         # Not here: garbage collection can drop a model on a thread that holds one of its executors' locks.
-        for plans in self._plans.made.values():
+        for plans in engine._plans.made.values():
             plans.is_dropped = True
             background.submit(plans.close)
 
     def __init__(self, key: Key, name: str) -> None:
-        self._key = key
+        self.key = key
         self._stats = EngineStats(os.fspath(Path(key[0]).parent.parent), name)
-        self._users = 0
+        self._users: set[int] = set()
         self._plans: Once[Reference | None, Plans] = Once()
 
     def snapshot(self) -> EngineStats:
@@ -114,7 +117,7 @@ class Engine:
         return True
 
     def _open(self, reference: Reference | None) -> Plans:
-        manifest, checksum, device = self._key
+        manifest, checksum, device = self.key
         return Plans(read_entry(Path(manifest), self._stats.name, checksum), Path(manifest).parent, device, reference)
 
     def _count(self, fallback: Fallback) -> None:

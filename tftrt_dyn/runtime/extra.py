@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tftrt_dyn.engine.manifest import Plan
 from tftrt_dyn.errors import Fallback
+from tftrt_dyn.runtime import locks
 from tftrt_dyn.runtime.call import Call, Shape
 from tftrt_dyn.runtime.gpu import GpuExecutor
 from tftrt_dyn.runtime.router import Executor
@@ -39,24 +40,30 @@ class ExtraPlan:
         """`plans` is the plan, after its optimistic twin if it has one."""
         self.plans, self._inner = plans, executors
         self.last_used = time.monotonic()
-        self._running = 0
-        self._changed = threading.Condition()
+        self._running: set[int] = set()
+        self._changed = threading.Condition(locks.new())
 
     @property
     def executors(self) -> list[Executor]:
         return [_Door(self, index) for index in range(len(self.plans))]
 
     def execute(self, index: int, call: Call, profile: int, values: tuple[Shape, ...]) -> None:
-        with self._changed:
-            if not self._inner:
-                raise Fallback("out_of_range", "the plan for its shapes has just given way to another")
-            executor, self._running, self.last_used = self._inner[index], self._running + 1, time.monotonic()
         try:
-            executor.execute(call, profile, values)
-        finally:
             with self._changed:
-                self._running -= 1
-                self._changed.notify()
+                if not self._inner:
+                    raise Fallback("out_of_range", "the plan for its shapes has just given way to another")
+                executor, self.last_used = self._inner[index], time.monotonic()
+                self._running.add(id(call))
+            executor.execute(call, profile, values)
+            self._leave(call)
+        except BaseException:  # Unlike `finally`, this also covers an interrupt while leaving.
+            self._leave(call)
+            raise
+
+    def _leave(self, call: Call) -> None:
+        with self._changed:
+            self._running.discard(id(call))
+            self._changed.notify()
 
     def close(self) -> None:
         with self._changed:

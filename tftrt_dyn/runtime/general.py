@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from tftrt_dyn.runtime import background
+from tftrt_dyn.runtime import background, locks
 from tftrt_dyn.runtime.lanes import Lane
 from tftrt_dyn.runtime.loan import Loan
 
@@ -19,7 +19,7 @@ class GeneralLanes:
     def __init__(self, make: Callable[[], Lane]) -> None:
         self._make = make
         self._idle: list[Any] = [None] * MOST_LANES  # None is room for a lane. Those that exist come last.
-        self._lock = threading.RLock()
+        self._lock = locks.new()
         self._changed = threading.Condition(self._lock)
 
     def lend(self, loan: Loan) -> None:

@@ -100,12 +100,12 @@ class EngineKernel(_RunningKernel):
         with self._lock:
             if not self._engine:
                 key = self._manifest(context, status), self._checksum, _device_of(call)
-                self._engine = Engine.acquire(key, self._name)
+                self._engine = Engine.acquire(key, self._name, id(self))
             return self._engine
 
     def close(self) -> None:
         if self._engine:
-            self._engine.release()
+            Engine.release(self._engine.key, id(self))
 
 
 class CallKernel(_RunningKernel):

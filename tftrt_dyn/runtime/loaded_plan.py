@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
-import threading
 import time
 from typing import Any
 
 from tftrt_dyn.engine import backend
 from tftrt_dyn.engine.manifest import GUARD_NAME, Contents, EngineEntry, Plan, input_name, output_name
 from tftrt_dyn.errors import Fallback
-from tftrt_dyn.runtime import capture_gate, cuda
+from tftrt_dyn.runtime import capture_gate, cuda, locks
 from tftrt_dyn.runtime.kernel_caches import KernelCaches, Kernels, give_up
 
 
@@ -41,7 +40,7 @@ class LoadedPlan:
         key = f"{plan.asset} {here} {cuda.compute_capability(device)} {cuda.driver.cuDriverGetVersion()}"
         self.caches = KernelCaches(key, device, functools.partial(library.create_kernel_cache, self.engine))
         self._for_graphs: dict[int, Kernels] = {}
-        self._creating = threading.Lock()
+        self._creating = locks.new()
 
     def reads_on_host(self, index: int) -> bool:
         return self.engine.get_tensor_location(input_name(index)).name == "HOST"

@@ -1,7 +1,7 @@
 """The lanes that one call holds.
 
 On Python's main thread, a signal handler can raise at any call or loop. So lanes move between a pool and a loan in
-statements that have neither, under a plain lock, and a loan can be ended again.
+statements that have neither, under one of `locks`, and a loan can be ended again.
 """
 
 from __future__ import annotations

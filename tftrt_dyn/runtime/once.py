@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import threading
 import time
 from collections.abc import Callable
 
 from tftrt_dyn.errors import Fallback
+from tftrt_dyn.runtime import locks
 
 RETRY_SECONDS = 10  # After running out of memory.
 
@@ -18,7 +18,7 @@ class Once[Key, Made]:
     def __init__(self) -> None:
         self.made: dict[Key, Made] = {}
         self._failures: dict[Key, tuple[str, str, float]] = {}
-        self._making = threading.Lock()
+        self._making = locks.new()
 
     def get(self, key: Key, make: Callable[[], Made]) -> Made:
         with self._making:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tftrt_dyn.errors import Fallback
-from tftrt_dyn.runtime import background
+from tftrt_dyn.runtime import background, locks
 from tftrt_dyn.runtime.call import Call, Shape
 from tftrt_dyn.runtime.cuda import OnDevice
 from tftrt_dyn.runtime.lanes import Lane
@@ -48,7 +48,7 @@ class Recordings:
         self._enabled, self._needs_graph, self._captures = enabled, needs_graph, True
         self._traffic: dict[tuple, Traffic] = {}
         self._lanes: list[Lane] = []
-        self._recording, self._lock = threading.Lock(), threading.RLock()
+        self._recording, self._lock = locks.new(), locks.new()
         self._changed = threading.Condition(self._lock)
 
     def traffic(
