@@ -12,5 +12,6 @@ def test_the_page_is_current():
 
 def test_every_converter_is_for_an_op_that_tensorflow_has():
     real = [op for op in converters() if not op.startswith(ops.FUSED_PREFIX)]
+    real.remove("_CopyFromHostToGpu")  # tensorflow-cpu lacks it.
     assert len(real) >= 220
     assert [ops.op_def(op).name for op in real] == real

@@ -44,11 +44,11 @@ def on_another_thread(action):
     return results[0]
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("records", ["never", "at once"])
 @pytest.mark.usefixtures("driver")
 def test_an_interrupt_spoils_no_later_call_and_keeps_nothing_alive(tmp_path, monkeypatch, records):
     monkeypatch.setattr(general, "MOST_LANES", 1)
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: None)  # Pytest's would keep the model, through the frames.
     source = save(lambda x: {"y": x * 2}, tmp_path / "source", x=tf.TensorSpec([None, 512]))
     path = tiny.convert(source, tmp_path / "converted", samples=[X])
     extra = ExtraPlan([fake_gpu.PLAN], [fake_gpu.executor(records)])  # The longer way, of a plan built at run time.
