@@ -4,12 +4,12 @@ import contextlib
 import itertools
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-import tftrt_dyn
 from tests.runtime import fake_gpu, tiny
 from tests.support import DEFAULT, save
 from tftrt_dyn.runtime import general, shutdown
@@ -17,6 +17,7 @@ from tftrt_dyn.runtime.extra import ExtraPlan
 from tftrt_dyn.runtime.settings import settings
 
 X = np.ones((7, 512), np.float32)
+SPARED = fake_gpu.__file__, str(Path(tf.__file__).parent)  # TensorFlow turns some interrupts into other errors.
 
 
 def is_interrupted(function, moment):
@@ -24,7 +25,7 @@ def is_interrupted(function, moment):
     steps = itertools.count()
 
     def interrupt(frame, event, _):
-        is_the_products = frame.f_code.co_filename.startswith((tftrt_dyn.__path__[0], threading.__file__))
+        is_the_products = not frame.f_code.co_filename.startswith(SPARED)
         if event in ("call", "c_return") and is_the_products and next(steps) == moment:
             raise KeyboardInterrupt
 
