@@ -57,26 +57,33 @@ def inputs_of(layer: Any) -> list[str | None]:
     return [tensor and tensor.name for tensor in tensors]
 
 
-class Dataflow:
+def outputs_of(layer: Any) -> list[str]:
+    return [layer.get_output(port).name for port in range(layer.num_outputs)]
+
+
+class Follower:
     """Follows a definition as it grows."""
 
     def __init__(self, definition: Any) -> None:
-        self._definition = definition
-        self._producers: dict[str, Any] = {}
-        self._indexed = 0
+        self._definition, self._studied = definition, 0
 
-    def _catch_up(self) -> None:
-        for index in range(self._indexed, self._definition.num_layers):
-            layer = self._definition.get_layer(index)
-            self._producers |= {layer.get_output(port).name: layer for port in range(layer.num_outputs)}
-        self._indexed = self._definition.num_layers
+    def _new_layers(self) -> Iterator[tuple[int, Any]]:
+        for index in range(self._studied, self._definition.num_layers):
+            yield index, self._definition.get_layer(index)
+            self._studied = index + 1
+
+
+class Dataflow(Follower):
+    def __init__(self, definition: Any) -> None:
+        super().__init__(definition)
+        self._producers: dict[str, Any] = {}
 
     def reaches(self, tensor: Any, sources: Container[str] | None, barriers: Container[str]) -> bool:
         """Whether `tensor` is computed from one of the tensors named in `sources`, or with None, from any input.
 
         Paths through the types of layer in `barriers` do not count.
         """
-        self._catch_up()
+        self._producers |= {name: layer for _, layer in self._new_layers() for name in outputs_of(layer)}
         pending, seen = [tensor.name], {tensor.name}
         while pending:
             name = pending.pop()

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tftrt_dyn.network.dataflow import POINTWISE, inputs_of, kind_of, union
+from tftrt_dyn.network.dataflow import POINTWISE, Follower, inputs_of, kind_of, outputs_of, union
 
 _HEAVY = ("CONVOLUTION", "MATRIX_MULTIPLY", "POOLING")
 _APART = ("NORMALIZATION", "REDUCE", "SOFTMAX")  # Kernels that let no other start early.
@@ -26,14 +26,11 @@ class Origin(NamedTuple):
     writers: int = 0  # Those whose kernels may write it.
 
 
-class Epilogues:
-    """Follows a definition as it grows."""
-
+class Epilogues(Follower):
     def __init__(self, definition: Any) -> None:
-        self._definition = definition
+        super().__init__(definition)
         self._origins: dict[str | None, Origin] = {}
         self._ended_before: dict[int, int] = {}  # By a heavy layer's bit.
-        self._studied = 0
 
     def would_race(self, operands: Sequence[Any]) -> bool:
         """Whether a pointwise layer on these tensors could read one of them too early."""
@@ -46,12 +43,10 @@ class Epilogues:
         )
 
     def _study(self) -> None:
-        for index in range(self._studied, self._definition.num_layers):
-            layer = self._definition.get_layer(index)
+        for _, layer in self._new_layers():
             if (kind := kind_of(layer)) not in ("CONSTANT", "SHAPE"):
                 origin = self._combined(kind, [self._origins.get(name, Origin()) for name in inputs_of(layer)])
-                self._origins |= {layer.get_output(port).name: origin for port in range(layer.num_outputs)}
-        self._studied = self._definition.num_layers
+                self._origins |= dict.fromkeys(outputs_of(layer), origin)
 
     def _combined(self, kind: str, inputs: Sequence[Origin]) -> Origin:
         every = Origin(*map(union, zip(*inputs, strict=True)))

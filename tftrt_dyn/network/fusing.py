@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tftrt_dyn.network.dataflow import POINTWISE, kind_of, union
+from tftrt_dyn.network.dataflow import POINTWISE, Follower, kind_of, union
 
 _MOVES_ITS_FIRST, _MOVES_ALL = ("SHUFFLE", "SLICE"), ("GATHER", "CONCATENATION")
 ALWAYS_UNROLLED, _LONGEST_UNROLLED = (2, 3, 4), 6  # A reduction over so few elements becomes slices, or may.
@@ -35,11 +35,10 @@ def _may_be_unrolled(sizes: Iterable[Any]) -> bool:
     return all(isinstance(size, int) and size >= 0 for size in sizes) and math.prod(sizes) <= _LONGEST_UNROLLED
 
 
-class Fusing:
-    """Follows a definition as it grows."""
-
+class Fusing(Follower):
     def __init__(self, trt: Any, definition: Any) -> None:
-        self._trt, self._definition = trt, definition
+        super().__init__(definition)
+        self._trt = trt
         self.settled: set[str] = set()  # Tensors that come from a kernel of their own.
         self._reads: dict[str, Reads] = {}
         self._places: dict[str, int] = {}  # The index of the layer that makes each tensor.
@@ -47,7 +46,6 @@ class Fusing:
         self._by_shape: dict[tuple[int, ...], int] = defaultdict(int)
         self._moves: dict[int, tuple[str, int]] = {}  # By its bit: the type of a layer, and what it moves.
         self._harmless = 0  # The bits of constants, and of tensors with one element.
-        self._studied = 0
 
     def mixer(self, tensor: Any) -> Any | None:
         """The tensor that would make a reduction of `tensor` the first kind of kernel."""
@@ -76,14 +74,12 @@ class Fusing:
         return stand_in
 
     def _study(self) -> None:
-        for index in range(self._studied, self._definition.num_layers):
-            layer = self._definition.get_layer(index)
+        for index, layer in self._new_layers():
             kind = kind_of(layer)
             if (inputs := self._fused_inputs(layer)) or kind == "CONSTANT":
                 output = layer.get_output(0)
                 recipe = kind, tuple(output.shape), *(self._of(x).bit for x in inputs)
                 self._reads[output.name], self._places[output.name] = self._combined(recipe, output, inputs), index
-        self._studied = self._definition.num_layers
 
     def _of(self, tensor: Any) -> Reads:
         if tensor.name not in self._reads:
