@@ -240,3 +240,27 @@ def test_a_custom_gradient_inside_an_unsaved_function_still_loads(tmp_path):
     """Swish has one. `save` keeps only the signature's wrapper in the object graph."""
     weights = tf.Variable(normal(4, 4))
     convert_and_compare(save(lambda x: {"y": tf.nn.silu(x @ weights)}, tmp_path / "model", x=ROWS), FEEDS)
+
+
+def max_of_expm1(x):
+    """Grappler swaps these two ops, and then reads the first output of the node that makes `x`, whichever `x` is."""
+    return tf.reduce_max(tf.math.expm1(x), 0)
+
+
+def test_an_engine_computes_the_ops_as_written_where_grappler_does_not(tmp_path):
+    source = save(lambda x: {"y": max_of_expm1(tf.split(x, [1, -1])[1])}, tmp_path / "model", x=ROWS)
+    x = np.repeat(np.float32([[9], [1], [2]]), 4, 1)
+    tftrt_dyn.convert(source, tmp_path / "converted", samples=[x], progress=False)
+    with engines_running():
+        got = call(tf.saved_model.load(str(tmp_path / "converted")), {"x": x})["y"]
+    np.testing.assert_allclose(got, [np.expm1(2)] * 4, rtol=1e-5)
+
+
+def test_grappler_does_not_mix_up_the_outputs_of_an_engine(tmp_path, monkeypatch):
+    def function(x):
+        both = x * 2.0 + 1.0
+        return {"a": max_of_expm1(tf.sin(both)), "b": max_of_expm1(tf.cos(both))}
+
+    monkeypatch.setenv("TF_TRT_OP_DENYLIST", "Expm1,Max")
+    report = convert_and_compare(save(function, tmp_path / "model", x=ROWS), FEEDS, whole=False)
+    assert set(left(report)) == {"Expm1", "Max"}

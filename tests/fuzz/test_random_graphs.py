@@ -18,7 +18,8 @@ MODES = ["dynamic_shape"] * 8 + ["explicit_batch", "implicit_batch"]
 
 def compare(graph, mode):
     try:
-        check_converter(graph.__call__, graph.feeds, mode, rtol=TOLERANCE, atol=TOLERANCE)
+        # Eager, as Grappler gets some graphs wrong.
+        check_converter(graph.__call__, graph.feeds, mode, rtol=TOLERANCE, atol=TOLERANCE, oracle=graph.__call__)
     except BuildError as error:
         if not re.search("MyelinCheckException|Unexpected exception|Internal Error", str(error)):
             raise
