@@ -21,6 +21,8 @@ def bitwise_and(net: Network, node: Node, x: Value, y: Value) -> Value:
         modulus = int(y.as_constant("the mask")) + 1
         if modulus.bit_count() == 1 and 0 < modulus <= np.iinfo(x.dtype).max:  # A mask of the low bits.
             return x % modulus
+        if modulus - 1 == np.iinfo(node["T"]).min:  # A mask of the sign.
+            return net.cast(x < 0, x.dtype) * (modulus - 1)
     shared = net.reduce("SUM", _bits(net, node, x) * _bits(net, node, y) * _place_values(net, node), [-1])
     return shared + net.cast((x < 0) & (y < 0), x.dtype) * np.iinfo(node["T"]).min
 

@@ -1,6 +1,7 @@
 """Reduced precision: what is reduced, what stays in float32, and that the answers stay right."""
 
 import keras
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -71,12 +72,14 @@ def test_an_input_that_overflows_float16_still_gets_the_right_answer(tmp_path):
     assert stats_of(tmp_path / "trt")[0].fallbacks == {"guard": 1}
 
 
-def test_a_near_tie_does_not_cost_the_reduced_precision(tmp_path):
+@pytest.mark.parametrize("argmax", [tf.argmax, keras.ops.argmax])
+def test_a_near_tie_does_not_cost_the_reduced_precision(argmax, tmp_path):
     twins = np.repeat(WEIGHTS[0][:, :1], 2, 1) + normal(64, 2) * 1e-5
-    save(lambda x: {"best": tf.argmax(dense(tf.tanh(dense(x, 0)), 1, twins), 1)}, tmp_path / "model", x=ROWS)
+    save(lambda x: {"best": argmax(dense(tf.tanh(dense(x, 0)), 1, twins), 1)}, tmp_path / "model", x=ROWS)
     report = tftrt_dyn.convert(tmp_path / "model", tmp_path / "trt", samples=FEEDS, precision="fp16")
     [engine] = report.signatures[DEFAULT].engines
     assert list(engine.precisions) == ["float16"] and 0 < engine.error < 0.02
+    assert not report.signatures[DEFAULT].native_ops
 
 
 def test_box_coordinates_stay_in_float32(tmp_path):

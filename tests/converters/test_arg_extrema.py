@@ -1,4 +1,6 @@
+import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tests.converters.data import integers, mixes_batch, normal
@@ -26,6 +28,23 @@ def test_nans_and_infinities():
     nan, inf = np.nan, np.inf
     rows = np.float32([[nan, 1, 2], [2, nan, 1], [nan, nan, nan], [nan, -inf, -inf], [nan, inf, inf], [-0.0, 0, 0]])
     check_converter(lambda x: both(x, 1), [rows])
+
+
+def test_keras_ranks_negative_zero_below_zero(mode):
+    rows = np.float32([[-0.0, 0, -1], [0, -0.0, 1], [np.nan, -0.0, 0], [-np.inf, -0.0, -0.0]])
+    assert keras.ops.argmax(rows, 1)[0] == keras.ops.argmin(rows, 1)[1] == 1
+    check_converter(lambda x: (keras.ops.argmax(x, 1), keras.ops.argmin(x, 1)), [rows, normal(2, 5)], mode)
+
+
+@pytest.mark.parametrize("step", range(3))
+def test_a_bitcast_that_tells_more_than_the_sign_of_zero_is_left_to_tensorflow(step):
+    def function(x):
+        bits = tf.bitcast(x, tf.int32)
+        sign = tf.bitwise.bitwise_and(bits, tf.int32.min)
+        is_negative = sign < 0
+        return tf.equal(x, 0.0) & is_negative, (bits, sign, is_negative)[step]
+
+    check_converter(function, [normal(2, 3)], refused="cannot read the bits")
 
 
 def test_an_empty_axis_is_left_to_tensorflow():

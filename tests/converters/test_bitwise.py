@@ -8,7 +8,7 @@ from tests.converters.values import INTEGER_TYPES, any_integers, check_types
 def test_every_bit(mode):
     def function(x, y, distance):
         shifts = tf.bitwise.left_shift(x, distance), tf.bitwise.right_shift(x, distance)
-        return x & y, x | y, x ^ y, ~x, x & 15, x | 6, shifts, tf.raw_ops.PopulationCount(x=x)
+        return x & y, x | y, x ^ y, ~x, x & 15, x & x.dtype.min, x | 6, shifts, tf.raw_ops.PopulationCount(x=x)
 
     def feeds(dtype):
         limits = np.iinfo(dtype)

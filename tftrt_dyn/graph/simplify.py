@@ -11,6 +11,7 @@ import tensorflow as tf
 from tftrt_dyn.graph import bodies, ops
 from tftrt_dyn.graph.evaluate import can_evaluate, evaluate
 from tftrt_dyn.graph.ir import Graph, Node, Ref, constant, make_node
+from tftrt_dyn.graph.zero_signs import mark_zero_signs
 
 _PASS_THROUGH = (
     "Identity",
@@ -26,7 +27,9 @@ _SHAPE_FACTS = {"Shape": list, "Size": math.prod, "Rank": len}
 
 def simplify(graph: Graph, known: Mapping[str, np.ndarray] | None = None) -> Graph:
     """Simplify `graph`, which is consumed. `known` gives some inputs' values; for a variable, its contents."""
-    return _Simplifier(graph, known or {}).result
+    result = _Simplifier(graph, known or {}).result
+    mark_zero_signs(result)
+    return result
 
 
 class _Simplifier:
