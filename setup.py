@@ -6,7 +6,7 @@ SUBPACKAGES = [path.parent for path in Path("tftrt_dyn").glob("**/__init__.py")]
 
 setup(
     name="tftrt-dyn",
-    version="0.4.0",
+    version="0.4.1",
     description="Convert TensorFlow SavedModels to run on TensorRT, with dynamic shapes",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

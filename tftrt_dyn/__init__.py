@@ -11,7 +11,7 @@ from tftrt_dyn.runtime.background import wait_until_idle
 from tftrt_dyn.runtime.engine import set_strict, stats
 from tftrt_dyn.runtime.settings import settings
 
-__version__ = "0.4.0"
+__version__ = "0.4.1"
 __all__ = [
     "ConversionError",
     "Report",
