@@ -1,7 +1,6 @@
 """Reduced precision: what is reduced, what stays in float32, and that the answers stay right."""
 
 import keras
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
