@@ -74,16 +74,17 @@ def convert_and_compare(source, feeds, *, engines=1, whole=True, tolerance=1e-4,
         assert not (whole and signature.native_ops), str(report)
         assert len(signature.engines) == engines if engines is not None else signature.engines, str(report)
 
+    # On a GPU, other kernels answer once the background thread has recorded the samples' shapes.
+    # Both models get the same calls, as they may have state.
+    passes = [key for key in feeds for _ in range(2 if cuda.device_count() else 1)]
     with tf.device("/CPU:0"):
         original = tf.saved_model.load(str(source))
-        wanted = {key: [call(original, feed, key) for feed in each] for key, each in feeds.items()}
+        wanted = [[call(original, feed, key) for feed in feeds[key]] for key in passes]
     converted = tf.saved_model.load(str(destination))
     with engines_running():
-        for key, each in feeds.items():
-            # On a GPU, other kernels answer once the background thread has recorded the samples' shapes.
-            for _ in range(2 if cuda.device_count() else 1):
-                assert_close([call(converted, feed, key) for feed in each], wanted[key], tolerance)
-                tftrt_dyn.wait_until_idle()
+        for key, answers in zip(passes, wanted, strict=True):
+            assert_close([call(converted, feed, key) for feed in feeds[key]], answers, tolerance)
+            tftrt_dyn.wait_until_idle()
     counters = stats_of(destination)
     assert sum(each.engine_calls for each in counters) >= sum(map(len, feeds.values())), counters
     assert not any(each.fallbacks for each in counters), counters
