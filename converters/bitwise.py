@@ -18,11 +18,12 @@ def _bits(net: Network, node: Node, x: Value) -> Value:
 @register_converter("BitwiseAnd")
 def bitwise_and(net: Network, node: Node, x: Value, y: Value) -> Value:
     if y.is_constant and not y.rank:
-        modulus = int(y.as_constant("the mask")) + 1
+        mask = int(y.as_constant("the mask"))
+        modulus = mask + 1
         if modulus.bit_count() == 1 and 0 < modulus <= np.iinfo(x.dtype).max:  # A mask of the low bits.
             return x % modulus
-        if modulus - 1 == np.iinfo(node["T"]).min:  # A mask of the sign.
-            return net.cast(x < 0, x.dtype) * (modulus - 1)
+        if mask == np.iinfo(node["T"]).min:  # A mask of the sign.
+            return net.cast(x < 0, x.dtype) * mask
     shared = net.reduce("SUM", _bits(net, node, x) * _bits(net, node, y) * _place_values(net, node), [-1])
     return shared + net.cast((x < 0) & (y < 0), x.dtype) * np.iinfo(node["T"]).min
 

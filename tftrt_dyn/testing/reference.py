@@ -9,7 +9,7 @@ import numpy as np
 
 from tftrt_dyn.engine.backend import NUMPY_DTYPES
 from tftrt_dyn.network import Network, dtypes
-from tftrt_dyn.network.dataflow import inputs_of, kind_of
+from tftrt_dyn.network.dataflow import inputs_of, kind_of, outputs_of
 from tftrt_dyn.testing.layers import LAYERS
 from tftrt_dyn.testing.program import BOUNDARIES, Layer, Program, Wiring
 
@@ -29,7 +29,7 @@ class Reference:
             kind = kind_of(layer)
             if kind in LAYERS or kind in BOUNDARIES:
                 layer.__class__ = getattr(net.trt, BOUNDARIES.get(kind) or LAYERS[kind].interface)
-            outputs = [layer.get_output(port).name for port in range(layer.num_outputs)]
+            outputs = outputs_of(layer)
             layers.append(Layer(layer, kind, inputs_of(layer), outputs))
         inputs = {tensor.name for tensor in net.input_tensors}
         self._program = Program(Wiring(layers, self._evaluate), inputs, self._outputs)
