@@ -60,16 +60,15 @@ def _call_cost(folder: str) -> str:
     tftrt_dyn.convert(save("small", small), f"{folder}/small_trt", samples=[feed])
     ours = contenders.signature(f"{folder}/small_trt")
     bare = contenders.signature(save("bare", lambda x: {"y": tf.tanh(x)}))
-    lines = []
+    functions, lines = (ours, contenders.through_graph(ours), bare), []
     for device in ("CPU", "GPU"):
         tensors = timing.placed(feed, f"/{device}:0")
         with tf.device(f"/{device}:0"):  # Or TensorFlow would copy a host tensor to the GPU, and its result back.
-            for function in (ours, bare):
+            for function in functions:
                 timing.warm_up(function, [tensors])
-            times = [[1e3 * timing.milliseconds(function, tensors) for function in (ours, bare)] for _ in range(1000)]
-        lines.append(
-            "from the {}: {:.0f} us, and one TensorFlow op there {:.0f} us".format(device, *np.median(times, 0))
-        )
+            times = [[1e3 * timing.milliseconds(function, tensors) for function in functions] for _ in range(1000)]
+        direct, by_graph, one_op = np.median(times, 0)
+        lines.append(f"from the {device}: {direct:.0f} us, {by_graph:.0f} by graph, {one_op:.0f} for one TensorFlow op")
     return "; ".join(lines)
 
 
@@ -82,7 +81,11 @@ def _first_answer(folder: str, with_threads: bool = False) -> str:
     timing.call(function, tensors)
     line = f"load {loaded - started:.2f} s, to first answer {time.perf_counter() - started:.2f} s"
     tftrt_dyn.wait_until_idle()
-    return f"{line}\n{_throughput(function, tensors)}\n{_other_shape(function, tensors)}" if with_threads else line
+    if not with_threads:
+        return line
+    callers = {"directly": function, "by graph": contenders.through_graph(function)}
+    rates = [f"ResNet-50, batch 1, {way}: {_throughput(caller, tensors)}" for way, caller in callers.items()]
+    return "\n".join([line, *rates, _other_shape(function, tensors)])
 
 
 def _other_shape(function: Any, sample: dict[str, tf.Tensor]) -> str:
@@ -107,7 +110,7 @@ def _throughput(function: Any, tensors: dict[str, tf.Tensor]) -> str:
         rate(_THREADS)
         tftrt_dyn.wait_until_idle()
     one, many = rate(1), rate(_THREADS)
-    return f"ResNet-50, batch 1: {one:.0f} calls/s from one thread, {many:.0f} from {_THREADS} ({many / one:.2f}x)"
+    return f"{one:.0f} calls/s from one thread, {many:.0f} from {_THREADS} ({many / one:.2f}x)"
 
 
 def _our_sweep(folder: str, name: str) -> str:
